@@ -15,7 +15,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            Rank {{ $labels.rank }} of job {{ $labels.job_id }} on {{ $labels.instance }} exceeds its peers in
+            Rank {{ $labels.rank }}{{ with $labels.job_id }} of job {{ . }}{{ end }}
+            on {{ $labels.instance }} exceeds its peers in
             {{ $labels.part }} time by {{ $value | humanizePercentage }} of each step.
 
       - alert: ProfilerDaemonJobThrottled
@@ -27,7 +28,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            Rank {{ $labels.rank }} of job {{ $labels.job_id }} on {{ $labels.instance }} loses
+            {{ with $labels.rank }}Rank {{ . }}{{ else }}A process{{ end }}{{ with $labels.job_id }} of job {{ . }}{{ end }}
+            on {{ $labels.instance }}{{ with $labels.pid }} (pid {{ . }}){{ end }} loses
             {{ $value | humanizePercentage }} of each step to its CPU quota. Raise the quota, or use fewer threads.
 
       - alert: ProfilerDaemonGpuThrottled

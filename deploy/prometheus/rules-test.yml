@@ -121,6 +121,53 @@ tests:
             exp_annotations:
               summary: Rank 0 of job 7 on n0 loses 50% of each step to its CPU quota. Raise the quota, or use fewer threads.
 
+  - name: Jobs with no id stay apart, and are no peers of the ranks of another
+    interval: 1m
+    input_series:
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n0", pid="11"}', values: 0+60x15}
+      - {series: 'profiler_daemon_job_step_seconds_count{instance="n0", pid="11"}', values: 0+600x15}
+      - {series: 'profiler_daemon_job_runnable_seconds_total{instance="n0", pid="11"}', values: 0+30x15}
+      - {series: 'profiler_daemon_job_throttled_seconds_total{instance="n0", pid="11"}', values: 0+30x15}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n0", pid="12"}', values: 0+60x15}
+      - {series: 'profiler_daemon_job_step_seconds_count{instance="n0", pid="12"}', values: 0+6x15}
+      - {series: 'profiler_daemon_job_runnable_seconds_total{instance="n0", pid="12"}', values: 0+0x15}
+      - {series: 'profiler_daemon_job_throttled_seconds_total{instance="n0", pid="12"}', values: 0+0x15}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n1", rank="0"}', values: 0+60x15}
+      - {series: 'profiler_daemon_job_runnable_seconds_total{instance="n1", rank="0"}', values: 0+0x15}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n2", rank="1"}', values: 0+60x15}
+      - {series: 'profiler_daemon_job_runnable_seconds_total{instance="n2", rank="1"}', values: 0+15x15}
+    promql_expr_test:
+      - expr: round(1000 * rank:profiler_daemon_job_step_seconds:mean5m)
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{instance="n0", pid="11"}', value: 100}
+          - {labels: '{instance="n0", pid="12"}', value: 10000}
+    alert_rule_test:
+      - alertname: ProfilerDaemonJobThrottled
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n0, pid: "11"}
+            exp_annotations:
+              summary: A process on n0 (pid 11) loses 50% of each step to its CPU quota. Raise the quota, or use fewer threads.
+      - alertname: ProfilerDaemonStragglingRank
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n2, rank: "1", part: runnable}
+            exp_annotations:
+              summary: Rank 1 on n2 exceeds its peers in runnable time by 25% of each step.
+
+  - name: Two jobs of one host that claim the same rank are not compared as one
+    interval: 1m
+    input_series:
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n0", rank="0"}', values: 0+60x15}
+      - {series: 'profiler_daemon_job_data_seconds_total{instance="n0", rank="0"}', values: 0+0x15}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n0", rank="0", pid="12"}', values: 0+60x15}
+      - {series: 'profiler_daemon_job_data_seconds_total{instance="n0", rank="0", pid="12"}', values: 0+0x15}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n0", rank="1"}', values: 0+60x15}
+      - {series: 'profiler_daemon_job_data_seconds_total{instance="n0", rank="1"}', values: 0+45x15}
+    alert_rule_test:
+      - {alertname: ProfilerDaemonStragglingRank, eval_time: 12m}
+
   - name: Each fault of a host, beside a harmless likeness
     interval: 1m
     input_series:

@@ -6,6 +6,7 @@ from profiler_daemon.fleet.prometheus import quoted
 from profiler_daemon.units import MILLISECOND
 
 _P = "profiler_daemon_"
+_PROCESS = "instance, job_id, rank, pid"  # Only a job that the others do not tell apart has a `pid`.
 _BUSY_GPU = f"(avg_over_time({_P}gpu_utilization_ratio[WINDOW]) > 0.1)"
 
 
@@ -76,7 +77,7 @@ def queries(window: int, lookback: int, job_id: str | None) -> dict[str, str]:
     steps, known = f"{_P}job_step_seconds_count{of_job}", f"last_over_time({_P}build_info{past})"
 
     def of_ranks(name: str) -> str:
-        return f"sum by (instance, job_id, rank) (rate({_P}job_{name}{of_job}{recent}))"
+        return f"sum by ({_PROCESS}) (rate({_P}job_{name}{of_job}{recent}))"
 
     def of_hosts(query: str) -> str:
         return f"max by (instance) ({query.replace('[WINDOW]', recent)})"
@@ -87,7 +88,7 @@ def queries(window: int, lookback: int, job_id: str | None) -> dict[str, str]:
         "targets": f"max by (job, instance) (up) and on (job) {known}",
         "busy_gpu": of_hosts(_BUSY_GPU),
         # A rate outlives its series by a window, so ranks that have ended are left out here.
-        "steps": f"{of_ranks('step_seconds_count')} and on (instance, job_id, rank) {steps}",
+        "steps": f"{of_ranks('step_seconds_count')} and on ({_PROCESS}) {steps}",
         "step_seconds": of_ranks("step_seconds_sum"),
         **{part: of_ranks(f"{part}_seconds_total") for part in RANK_PARTS},
         **{name: of_hosts(figure.query) for name, figure in HOST_FIGURES.items()},

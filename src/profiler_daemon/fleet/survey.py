@@ -13,7 +13,15 @@ from profiler_daemon.fleet.stragglers import compare_ranks, leading
 from profiler_daemon.units import format_duration
 
 Answers = Mapping[str, list[Sample]]
-_Rank = tuple[str, str, str]  # Job, rank and host.
+
+
+class _Rank(NamedTuple):
+    """Its fields are the labels."""
+
+    job_id: str
+    rank: str
+    instance: str
+    pid: str
 
 
 class Row(NamedTuple):
@@ -82,7 +90,7 @@ def _by_host(samples: list[Sample]) -> dict[str, float]:
 
 
 def _by_rank(samples: list[Sample]) -> dict[_Rank, float]:
-    return {(each.get("job_id", ""), each.get("rank", ""), each.get("instance", "")): value for each, value in samples}
+    return {_Rank(*(labels.get(name, "") for name in _Rank._fields)): value for labels, value in samples}
 
 
 def _ordered(rows: list[Row]) -> list[Row]:
@@ -118,23 +126,28 @@ def _ranks(answers: Answers, window: str, notes: list[str]) -> list[Row]:
     stalled: Counter[str] = Counter()
     for key, steps in _by_rank(answers["steps"]).items():
         if steps > 0 and key in rates["step"]:
-            jobs[key[0]][key] = {part: values[key] / steps for part, values in rates.items() if key in values}
+            jobs[key.job_id][key] = {part: values[key] / steps for part, values in rates.items() if key in values}
         else:
-            stalled[key[0]] += 1
+            stalled[key.job_id] += 1
     for job_id, count in sorted(stalled.items()):
         notes.append(f"{_job(job_id)}: {count:,} rank{'s' * (count > 1)} ended no step in {window}.")
     rows = []
-    for job_id, ranks in sorted(jobs.items()):
-        numbers = {rank for _, rank, _ in ranks}
-        if len(ranks) > 1 and (len(numbers) < len(ranks) or "" in numbers):
-            notes.append(f"{_job(job_id)}: not compared, as its ranks repeat or have no number. Give each job an id.")
+    for job_id, members in sorted(jobs.items()):
+        ranks = {key: times for key, times in members.items() if key.rank}
+        if len(members) > 1 and (count := len(members) - len(ranks)):
+            which = f"{count:,} processes have" if count > 1 else "1 process has"
+            notes.append(f"{_job(job_id)}: {which} no rank, and so no peers.")
+        if len({key.rank for key in ranks}) < len(ranks):
+            notes.append(f"{_job(job_id)}: not compared, as the ranks repeat. Give each job an id.")
             continue
-        figures = compare_ranks(ranks, uses_gpus=any(host in gpu_hosts for _, _, host in ranks))
+        if not ranks:
+            continue
+        figures = compare_ranks(ranks, uses_gpus=any(key.instance in gpu_hosts for key in ranks))
         for key, times in ranks.items():
             if own := {name: standings[key] for name, standings in figures.items() if key in standings}:
-                rows.append(Row(key[2], leading(own), own, job_id, key[1], times["step"]))
+                rows.append(Row(key.instance, leading(own), own, job_id, key.rank, times["step"]))
     return rows
 
 
 def _job(job_id: str) -> str:
-    return f"Job {job_id}" if job_id else "The job with no id"
+    return f"Job {job_id}" if job_id else "Jobs with no id"
