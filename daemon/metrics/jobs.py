@@ -3,6 +3,7 @@
 import bisect
 import itertools
 from array import array
+from collections import Counter
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ _COUNTERS = {
     "gc_us": Family("job_gc_seconds", "counter", "Time in Python's garbage collector."),
 }
 _MOST_MICROSECONDS = 1e13  # The job sends what it likes, and one infinity would stay in the sums for good.
+MOST_IDENTITIES = 4  # Of one process. Prometheus keeps a set of series for each, long after it has gone.
+_MOST_REMEMBERED = 4096
 
 
 class Tally:
@@ -66,10 +69,12 @@ class Jobs:
         self._attached = attached
         self._jobs: dict[Process, _Job] = {}
         self._all = Tally()
+        # Each one's last claim, and how many it has made. They outlast its connection, the least recent first.
+        self._claims: dict[Process, tuple[Labels, int]] = {}
 
     def receive(self, job: AttachedJob, packet: Packet, steps: list[Step]) -> None:
         record = msgpack.unpackb(packet.data)
-        claimed = labels_of(job_id=record.get("job_id", ""), rank=str(record.get("rank", "")))
+        claimed = self._admit(job.process, labels_of(job_id=record.get("job_id", ""), rank=str(record.get("rank", ""))))
         known = self._jobs.get(job.process)
         if known is None or known.claimed != claimed:
             self._jobs.pop(job.process, None)
@@ -80,14 +85,32 @@ class Jobs:
         for tally in (known.tally, self._all):
             tally.add(steps, record["details"])
 
+    def _admit(self, process: Process, claimed: Labels) -> Labels:
+        """No labels for a process that has changed them too often, which then goes by its pid."""
+        last, count = self._claims.pop(process, (claimed, 1))
+        count += claimed != last
+        self._claims[process] = (claimed, count)
+        if len(self._claims) > len(self._jobs) + _MOST_REMEMBERED:
+            del self._claims[next(each for each in self._claims if each not in self._jobs)]
+        return claimed if count <= MOST_IDENTITIES else ()
+
     def _forget_ended(self) -> None:
         self._jobs = {process: job for process, job in self._jobs.items() if process in self._attached}
 
+    def _in_turns(self) -> list[_Job]:
+        """Each user's oldest job, then each user's second, and so on. So a user's newcomer displaces none of theirs."""
+        taken: Counter[int] = Counter()
+        turns = {}
+        for process in self._jobs:
+            taken[process.owner] += 1
+            turns[process] = taken[process.owner]
+        return [self._jobs[process] for process in sorted(turns, key=turns.__getitem__)]
+
     def add_to(self, page: Page) -> int:
-        """Returns how many jobs were left out. The oldest stay, so a newcomer interrupts no series."""
+        """Returns how many jobs were left out."""
         self._forget_ended()
         if not self.settings.job_labels:
             page.add_all(self._all.samples(()))
             return 0
-        shown = itertools.islice(self._jobs.values(), self.settings.max_jobs)
+        shown = self._in_turns()[: self.settings.max_jobs]
         return len(self._jobs) - sum(page.add_all(job.tally.samples(job.labels)) for job in shown)
