@@ -1,9 +1,12 @@
 """One client's socket: requests in, records out, and never a wait."""
 
+import fcntl
 import logging
 import os
 import select
 import socket
+import sys
+import termios
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -54,7 +57,8 @@ class Connection:
         self._reader = RequestReader()
         self._passed: list[int] = []
         self._reading = True
-        self._leaving = self._flush_posted = False
+        self._leaving = self._flush_posted = self._is_handling = False
+        self._handled = 0
         self._watched = -1
         self._deadline: Timer | None = loop.call_later(_PATIENCE, self._timed_out)
         sock.setblocking(False)
@@ -91,6 +95,14 @@ class Connection:
     def take_descriptor(self) -> int | None:
         """The descriptor that came with the request. The caller closes it."""
         return self._passed.pop(0) if self._passed else None
+
+    def catch_up(self) -> None:
+        """Handle all that the client has sent so far, such as what a job left in its socket when it exited."""
+        if self.is_closed or self._is_handling:
+            return
+        left = int.from_bytes(fcntl.ioctl(self._socket, termios.FIONREAD, bytes(4)), sys.byteorder)
+        while left > 0 and self._reading and not self.is_closed and (size := self._read()):
+            left -= size
 
     def refuse(self, error: RefusedError) -> None:
         self.send(error.record())
@@ -131,24 +143,34 @@ class Connection:
         if events & select.EPOLLOUT:
             self._flush()
 
-    def _read(self) -> None:
+    def _read(self) -> int:
+        """Returns how many bytes it took."""
         try:
             data, fds, _, _ = socket.recv_fds(self._socket, 16 * KIB, 1, socket.MSG_CMSG_CLOEXEC)
         except BlockingIOError:
-            return
+            return 0
         except OSError:
             self.close()
-            return
+            return 0
         self._passed += fds
         while len(self._passed) > 2:  # One's request may be whole only when the next arrives.
             os.close(self._passed.pop(0))
         if not data:  # It may have closed only its sending half, and still be reading.
             self._reading = False
             self._watch()
-            return
+            return 0
+        self._is_handling = True
+        try:
+            self._take(data)
+        finally:
+            self._is_handling = False
+        return len(data)
+
+    def _take(self, data: bytes) -> None:
         try:
             for request in self._reader.feed(data):
                 self._set_deadline(None)
+                self._handled += 1
                 self._handle(self, request)
                 if self._leaving or self.is_closed:
                     return
@@ -165,8 +187,10 @@ class Connection:
             self._set_deadline(None)
 
     def _timed_out(self) -> None:
-        self._deadline = None
-        self.refuse(RefusedError("bad_request", f"no whole request came in {_PATIENCE // SECOND} s."))
+        self._deadline, handled = None, self._handled
+        self.catch_up()  # It may be the daemon that was held up.
+        if self._handled == handled:
+            self.refuse(RefusedError("bad_request", f"no whole request came in {_PATIENCE // SECOND} s."))
 
     def _set_deadline(self, callback: Callable[[], None] | None) -> None:
         if self._deadline:
@@ -185,6 +209,7 @@ class Connection:
         try:
             self.outbox.send(self._socket)
         except OSError:
+            self.catch_up()
             self.close()
             return
         if self.outbox.is_hopeless:

@@ -1,9 +1,14 @@
-"""The shared collectors' recent readings, in a ring bounded in time and in bytes."""
+"""The shared collectors' recent readings, bounded in time and in bytes.
+
+The host and each user have a share of the memory. Room that one leaves unused is lent to the others, and taken back
+first: the host is sure of half, and the users divide what it leaves equally.
+"""
 
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from profiler_daemon import clock, records
@@ -35,6 +40,20 @@ class _Entry(NamedTuple):
     is_clock_pair: bool
 
 
+@dataclass(eq=False)
+class _Share:
+    entries: deque[_Entry] = field(default_factory=deque)
+    size: int = 0
+    cut_at: int = 0  # The time of the newest entry that was dropped for want of memory.
+
+
+class Reach(NamedTuple):
+    """How far back history is whole, and why no further."""
+
+    span: int
+    bound: str
+
+
 class History:
     is_waiting = False
 
@@ -42,16 +61,23 @@ class History:
         self.settings = HistorySettings()
         self.size = 0
         self.busy: Iterable[Process] = ()
-        self._entries: deque[_Entry] = deque()
+        self._host = _Share()
+        self._users: dict[int, _Share] = {}
         self._sightings: weakref.WeakValueDictionary[Process, _Sighting] = weakref.WeakValueDictionary()
         self._declarations: dict[tuple[str, bool], tuple[Series, ...]] = {}
         self._last_kept: dict[str, int] = {}
         self._unavailable: dict[str, dict[str, str]] = {}
-        self._bound = "the daemon started"  # Why it goes no further back.
+        self._bound = "the daemon started"  # Why the host's entries go no further back.
 
-    @property
-    def span(self) -> int:
-        return clock.now() - self._entries[0].time if self._entries else 0
+    def reach(self, owners: Iterable[int]) -> Reach:
+        """Of the host's entries and those users', whichever end first."""
+        if not self._host.entries:
+            return Reach(0, self._bound)
+        oldest = self._host.entries[0].time
+        cut_at = max((self._users[owner].cut_at for owner in owners if owner in self._users), default=0)
+        if cut_at > oldest:
+            return Reach(clock.now() - cut_at, "the user's share of history.memory is full")
+        return Reach(clock.now() - oldest, self._bound)
 
     def interval_for(self, source: str) -> int | None:
         return MAX_INTERVAL if self.settings.duration else None
@@ -81,16 +107,19 @@ class History:
             elif sighting := self._sight(by_pid[about], reading.time):
                 self._keep(reading.time, sighting, packet._replace(series=series))
 
-    def receive_spans(self, process: Process, packet: Packet) -> None:
-        if self.settings.duration and (sighting := self._sight(process, packet.end)):
+    def receive_spans(self, process: Process, packet: Packet, task: Task | None = None) -> None:
+        """`task` is the job as it attached. It may have exited by the time that its last steps are read."""
+        if self.settings.duration and (sighting := self._sight(process, packet.end, task)):
             sighting.first = min(sighting.first, packet.start)
             self._keep(clock.now(), sighting, packet)
 
-    def _sight(self, process: Process, time: int) -> _Sighting | None:
+    def _sight(self, process: Process, time: int, task: Task | None = None) -> _Sighting | None:
         sighting = self._sightings.get(process)
         if sighting is None:
-            task = processes.read_task(process.pid, process.pid)
-            if task is None or processes.identify(process.pid) != process:
+            current = processes.read_task(process.pid, process.pid)
+            if current and processes.identify(process.pid) == process:
+                task = current
+            if task is None:
                 return None
             sighting = self._sightings[process] = _Sighting(process, task, time, time)
         sighting.last = max(sighting.last, time)
@@ -100,18 +129,37 @@ class History:
         if self.settings.duration:
             pair = clock.pair()
             self._keep(pair["monotonic"], EVERYONE, records.packet(pair), is_clock_pair=True)
-        self._trim(clock.now())
+        oldest = clock.now() - self.settings.duration
+        for share in (self._host, *self._users.values()):
+            self._expire(share, oldest)
+        self._users = {owner: share for owner, share in self._users.items() if share.entries or share.cut_at > oldest}
+        self._make_room()
 
     def _keep(self, time: int, about: _Sighting | int, packet: Packet, is_clock_pair: bool = False) -> None:
-        self._entries.append(_Entry(time, about, packet, is_clock_pair))
+        share = self._users.setdefault(about.process.owner, _Share()) if isinstance(about, _Sighting) else self._host
+        share.entries.append(_Entry(time, about, packet, is_clock_pair))
+        share.size += _weight(packet)
         self.size += _weight(packet)
-        self._trim(time)
+        self._expire(share, time - self.settings.duration)
+        self._make_room()
 
-    def _trim(self, now: int) -> None:
-        entries, settings = self._entries, self.settings
-        while entries and (self.size > settings.memory or entries[0].time <= now - settings.duration):
-            self._bound = "history.memory is full" if self.size > settings.memory else "history.duration ends"
-            self.size -= _weight(entries.popleft().packet)
+    def _expire(self, share: _Share, oldest: int) -> None:
+        while share.entries and share.entries[0].time <= oldest:
+            self._drop_oldest(share, "history.duration ends")
+
+    def _make_room(self) -> None:
+        memory = self.settings.memory
+        while self.size > memory:
+            share = self._host if 2 * self._host.size > memory else max(self._users.values(), key=attrgetter("size"))
+            share.cut_at = max(share.cut_at, share.entries[0].time)
+            self._drop_oldest(share, "history.memory is full")
+
+    def _drop_oldest(self, share: _Share, why: str) -> None:
+        weight = _weight(share.entries.popleft().packet)
+        share.size -= weight
+        self.size -= weight
+        if share is self._host:
+            self._bound = why
 
     def has_seen(self, pid: int, peer: Peer) -> bool:
         return any(process.pid == pid and peer.may_see(process) for process in list(self._sightings))
@@ -119,19 +167,22 @@ class History:
     def replay(self, peer: Peer, last: int | None, pid: int | None) -> Iterator[Packet]:
         """What this peer may see of the `last` nanoseconds. With `pid`, of no process but that one's family."""
         self.tick()
-        now, span = clock.now(), self.span
-        since = -records.FOREVER if last is None else now - last
+        since = -records.FOREVER if last is None else clock.now() - last
         # Start at a clock pair, since a recording covers the time between its first and its last.
-        pairs = (entry.time for entry in reversed(self._entries) if entry.is_clock_pair and entry.time <= since)
+        pairs = (entry.time for entry in reversed(self._host.entries) if entry.is_clock_pair and entry.time <= since)
         since = next(pairs, since)
-        entries = [entry for entry in self._entries if entry.time >= since]
+        owners = {owner for owner in self._users if peer.is_operator or owner == peer.uid}
+        shares = (self._host, *(self._users[owner] for owner in owners))
+        entries = [entry for share in shares for entry in share.entries if entry.time >= since]
+        entries.sort(key=attrgetter("time"))
         sighted = {entry.about: None for entry in entries if isinstance(entry.about, _Sighting)}
         shown = [each for each in sighted if peer.may_see(each.process)]
         if pid is not None:
             shown = _family(shown, pid)
+            owners = {each.process.owner for each in shown} or owners
         allowed = {EVERYONE, *shown, *([OPERATORS] if peer.is_operator else [])}
 
-        yield records.packet({"type": "note", "source": "history", "span": span, "bound": self._bound})
+        yield records.packet({"type": "note", "source": "history", **self.reach(owners)._asdict()})
         for unavailable in list(self._unavailable.values()):
             for name, reason in unavailable.items():
                 yield records.packet(records.unavailable(name, reason))

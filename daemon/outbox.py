@@ -6,13 +6,16 @@ import sys
 from collections import deque
 from collections.abc import Callable
 
-from profiler_daemon import records
+import msgpack
+
+from profiler_daemon import jobs, records
 from profiler_daemon.daemon import losses
 from profiler_daemon.records import Packet
 from profiler_daemon.units import KIB, MIB
 
 _RESERVE = 4 * MIB  # For the records that give the others their meaning, and so cannot be dropped.
 _JOINED = 64 * KIB
+_TOO_SLOW = "the client did not read fast enough"
 
 
 class Outbox:
@@ -24,26 +27,33 @@ class Outbox:
         self._chunks: deque[bytearray | memoryview] = deque()
         self._files: dict[int, int] = {}  # By the id of the chunk that each is sent with.
         self._declared: set[int] = set()
-        self._dropped: tuple[int, int, int] | None = None  # Rows, start and end.
+        # Rows, start and end. Steps are under their job's pid, and all else is under None.
+        self._dropped: dict[int | None, tuple[int, int, int]] = {}
 
     def put(self, packet: Packet) -> None:
         # A client with an empty queue keeps up, and is not to suffer for others that do not.
         tight = self.size > _JOINED and len(packet.data) > self._room()
         if packet.rows and tight:
-            losses.LOST["queue"] += packet.rows
-            rows, start, end = self._dropped or (0, packet.start, packet.end)
-            self._dropped = (rows + packet.rows, min(start, packet.start), max(end, packet.end))
+            self._drop(packet)
             return
         if tight and self.size > _RESERVE and self._room() < -_RESERVE:
             self.is_hopeless = True
             return
         # Before any other record, since a `clock` record says that all before it was delivered or is in a gap.
-        if self._dropped:
-            (rows, start, end), self._dropped = self._dropped, None
-            self._append(
-                records.pack(records.gap("queue", start, end, "the client did not read fast enough", count=rows))
-            )
+        while self._dropped:
+            pid, (rows, start, end) = self._dropped.popitem()
+            if pid is None:
+                self._append(records.pack(records.gap("queue", start, end, _TOO_SLOW, count=rows)))
+            else:
+                self.append(losses.span_gap(jobs.STEP, pid, rows, start, end, _TOO_SLOW))
         self.append(packet)
+
+    def _drop(self, packet: Packet) -> None:
+        if not losses.is_gap(packet):  # Its rows were counted where they were lost.
+            losses.LOST["queue"] += packet.rows
+        pid = msgpack.unpackb(packet.data)["pid"] if packet.series == (jobs.STEP,) else None
+        rows, start, end = self._dropped.get(pid, (0, packet.start, packet.end))
+        self._dropped[pid] = (rows + packet.rows, min(start, packet.start), max(end, packet.end))
 
     def append(self, packet: Packet) -> None:
         """Whatever the room."""

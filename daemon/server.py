@@ -7,7 +7,7 @@ import resource
 import socket
 from collections.abc import Callable
 
-from profiler_daemon import __version__, clock, records
+from profiler_daemon import __version__, clock, jobs, records
 from profiler_daemon.collectors.base import Roots
 from profiler_daemon.collectors.busy import BusyFinder
 from profiler_daemon.collectors.processes import Process
@@ -197,6 +197,7 @@ class Server:
             *(request, target, connection, self._hub, self.loop, self.settings, self._roots, self._waits),
             lambda: self._budgets.spare(peer),
         )
+        subscription.before_leaving = self._roster.catch_up
         subscription.start()
         return subscription
 
@@ -212,10 +213,10 @@ class Server:
         return [each.holder for each in self._budgets if isinstance(each.holder, Subscription)]
 
     def _share_spans(self, job: AttachedJob, packet: Packet, steps: list[Step]) -> None:
-        self._history.receive_spans(job.process, packet)
+        self._history.receive_spans(job.process, packet, job.task)
         for subscription in self._subscriptions():
             # A job that records itself keeps its own GC pauses.
-            if steps or subscription.connection.peer.pid != job.process.pid:
+            if jobs.STEP in packet.series or subscription.connection.peer.pid != job.process.pid:
                 subscription.receive_spans(job.process, packet)
         self._triggers.rules.receive_steps(job.process, steps)
         self._metrics.receive_steps(job, packet, steps)

@@ -53,7 +53,8 @@ def of_daemon(
         "clients": clients,
         "config_error": config_error or None,
         "collectors": of_collectors(parts.hub, parts.waits),
-        "history": of_history(parts.history),
+        "history": of_history(parts.history, peer),
+        "lost_steps": parts.roster.lost_steps(peer),
         "jobs": of_processes(jobs, peer),
         "busy": of_processes({each: {} for each in busy}, peer),
         "kineto": {"state": kineto.state, "reason": kineto.reason or None},
@@ -87,9 +88,10 @@ def _of_collector(runner: Runner | None) -> Record:
     }
 
 
-def of_history(history: History) -> Record:
+def of_history(history: History, peer: Peer) -> Record:
     limits = {"duration_ns": history.settings.duration, "memory_bytes": history.settings.memory}
-    return {"span_ns": history.span, "bytes": history.size, **limits}
+    reach = history.reach([peer.uid])
+    return {"span_ns": reach.span, "bound": reach.bound, "bytes": history.size, **limits}
 
 
 def of_process(process: Process, peer: Peer) -> Record | None:

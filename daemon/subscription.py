@@ -78,6 +78,7 @@ class Subscription:
         self._last_sent: dict[str, int] = {}
         self._awaited: set[str] = set()
         self._stopping: tuple[int, str] | None = None
+        self.before_leaving: Callable[[set[Process]], None] = lambda gone: None
         self.before_end: Callable[[str], None] = lambda reason: None
         self._timer = loop.call_later(0, self._tick)
 
@@ -176,7 +177,10 @@ class Subscription:
         self._timer.period = self._job.period if self._job else self.request.interval
         if self.tree:
             self._feed.poll()
-            self._followed = set(self.tree.processes.values())
+            followed = set(self.tree.processes.values())
+            if gone := self._followed - followed:
+                self.before_leaving(gone)  # Their last steps may still be in their sockets.
+            self._followed = followed
         self.connection.put(Packet(msgspec.msgpack.encode(pair)))  # It holds no text, and this packer is quicker.
 
     def _say(self, unavailable: dict[str, str]) -> None:

@@ -1,12 +1,13 @@
 """The jobs that can be triggered."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.daemon.connection import Connection
 from profiler_daemon.daemon.hub import Delivery, Hub
 from profiler_daemon.daemon.loop import Loop
-from profiler_daemon.daemon.requests import Attach, Trace
+from profiler_daemon.daemon.peer import Peer
+from profiler_daemon.daemon.requests import Attach, RefusedError, Trace
 from profiler_daemon.daemon.subscription import Subscription
 from profiler_daemon.daemon.triggers.attached import Allowance, AttachedJob, Step
 from profiler_daemon.daemon.triggers.capture import AttachedCapture, Capture, StockCapture, check
@@ -24,27 +25,50 @@ class Roster:
         self.kineto = Endpoint(loop)
         self._loop, self._hub, self._on_spans = loop, hub, on_spans
         self._followed: set[Process] = set()
+        self._allowances: dict[int, Allowance] = {}
+        self._reporting: set[AttachedJob] = set()  # Also those that exited before their `attach` was read.
         hub.add(self)
 
     def attach(self, connection: Connection, request: Attach) -> None:
         """A job sends `attach` again when its identity changes."""
         if not isinstance(connection.holder, AttachedJob):
-            process = connection.peer.target(None, None)
-            own = (job.allowance for job in self.attached.values() if job.process.owner == process.owner)
-            job = AttachedJob(process, connection, next(own, None) or Allowance(), self._on_spans)
-            connection.holder = self.attached[process] = job
+            peer = connection.peer
+            try:
+                process, is_running = peer.target(None, None), True
+            except RefusedError as error:
+                if error.code != "no_such_pid" or not peer.pid:
+                    raise
+                # A short job can exit before this is read. Its steps follow, and are its user's to see.
+                process, is_running = Process(peer.pid, 0, peer.uid), False
+            allowance = self._allowances.setdefault(process.owner, Allowance())
+            job = connection.holder = AttachedJob(process, connection, allowance, self._on_spans)
+            self._reporting.add(job)
+            if is_running:
+                self.attached[process] = job
             connection.on_close.append(lambda: self._detach(job))
             connection.send({"type": "attached"})
             self._pace()
         connection.holder.identity = request
 
+    def catch_up(self, gone: Container[Process]) -> None:
+        """Take in what these processes sent before they exited."""
+        for job in [job for job in self._reporting if job.process in gone]:
+            job.connection.catch_up()
+
+    def lost_steps(self, peer: Peer) -> int:
+        """Since the daemon started, of the jobs that this peer may see."""
+        return sum(each.lost_steps for owner, each in self._allowances.items() if peer.is_operator or owner == peer.uid)
+
     def _detach(self, job: AttachedJob) -> None:
+        self._reporting.discard(job)
         if self.attached.get(job.process) is job:
             del self.attached[job.process]
             self._pace()
 
     def tick(self) -> None:
         self.kineto.tick()
+        owners = {job.process.owner for job in self._reporting}
+        self._allowances = {uid: each for uid, each in self._allowances.items() if uid in owners or not each.is_as_new}
         self._pace()
 
     def _pace(self) -> None:

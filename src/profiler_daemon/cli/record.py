@@ -3,7 +3,11 @@ import contextlib
 import signal
 import threading
 import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
+
+import msgpack
 
 from profiler_daemon import records
 from profiler_daemon.cli import common
@@ -37,15 +41,19 @@ def _recall(arguments: argparse.Namespace, file: BinaryIO) -> None:
     if arguments.events is not None or arguments.interval:
         arguments.parser.error("history holds what the daemon's config chose. Leave out --events and --interval.")
     saw_process = False
+    gaps = []
     for record in recall(service_path(arguments.socket), arguments.last, arguments.pid):
         file.write(records.pack(record))
         saw_process |= record["type"] == "task"
+        if record["type"] == "gap":
+            gaps.append(record)
         if record["type"] == "note" and record["span"] < arguments.last - 3 * SECOND:
             warn(
                 f"history holds only the last {record['span'] / SECOND:.0f} s. It goes back to where {record['bound']}."
             )
     if arguments.pid and not saw_process:
         warn(f"history holds only the host: process {arguments.pid} was neither followed nor among the busiest.")
+    _tell_lost_steps(gaps)
 
 
 def _record(arguments: argparse.Namespace, file: BinaryIO) -> None:
@@ -74,6 +82,24 @@ def _record(arguments: argparse.Namespace, file: BinaryIO) -> None:
     subscriber.spool.seal([records.hello(), *subscriber.gaps])
     for gap in subscriber.gaps:
         warn(f"the recording has a gap: {gap['reason']}")
-    if subscriber.lost:
-        warn(f"{subscriber.lost:,} samples were lost. A merge marks where.")
     file.writelines(subscriber.spool.blocks())
+    if subscriber.lost and (others := subscriber.lost - _tell_lost_steps(_gaps_in(subscriber.spool.blocks()))):
+        warn(f"{others:,} samples were lost. A merge marks where.")
+
+
+def _gaps_in(blocks: Iterable[bytes]) -> Iterator[records.Record]:
+    unpacker = msgpack.Unpacker()
+    for block in blocks:
+        unpacker.feed(block)
+        yield from (record for record in unpacker if record["type"] == "gap")
+
+
+def _tell_lost_steps(gaps: Iterable[records.Record]) -> int:
+    """Returns how many there were."""
+    lost: Counter[str] = Counter()
+    for gap in gaps:
+        if gap["source"] == "steps":
+            lost[gap["reason"]] += gap["count"]
+    for reason, count in lost.most_common():
+        warn(f"{count:,} {'steps were' if count > 1 else 'step was'} lost: {reason}.")
+    return lost.total()

@@ -32,6 +32,8 @@ def _lines(status: Record, path: str) -> Iterator[tuple[str, str]]:
     yield "Daemon   ", f"{status['software']} at {path}, pid {status['pid']}, up {rough_duration(status['uptime_ns'])}"
     yield "Clients  ", str(status["clients"])
     yield "History  ", _history(status["history"])
+    if lost := status.get("lost_steps"):
+        yield "Lost     ", f"{lost:,} step{'s' * (lost > 1)} of attached jobs, ended ones included"
     yield "Kineto   ", ": ".join(filter(None, status["kineto"].values()))
     if metrics := status.get("prometheus"):  # An older daemon has none.
         serving = f"ok: /metrics on {metrics['listen']}" if metrics["state"] == "ok" else metrics["state"]
@@ -67,6 +69,8 @@ def _lines(status: Record, path: str) -> Iterator[tuple[str, str]]:
 def _job_details(job: Record) -> str:
     named = {"rank": job.get("rank"), "job": "/".join(job.get("job_ids", ())) or None, "at step": job.get("step")}
     details = [job.get("kind"), *(f"{name} {value}" for name, value in named.items() if value is not None)]
+    if lost := job.get("lost_steps"):
+        details.append(f"{lost:,} lost and {job['kept_steps']:,} kept")
     return "".join(f", {detail}" for detail in details if detail)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from profiler_daemon.report import lost_steps
 from profiler_daemon.report.context import of_series
 from profiler_daemon.report.model import Run
 from profiler_daemon.report.scene import Scene
@@ -47,9 +48,9 @@ def of_recording(recording: Recording, run: Run, start: float, end: float) -> li
     notes.append("A recording has no ops or kernels, so it cannot name them or show more work. `trace` adds them.")
     if has_pool(run.steps) and "pool_waits_us" not in run.steps.measures:
         notes.append("Only the stepping thread's waits are known. Another thread's look like time on CPU.")
-    if (skipped := int((np.diff(run.steps.numbers) - 1).clip(0).sum())) > 0:
-        notes.append(f"{skipped:,} steps are missing from it.")
-    return [*notes, *_of_any(run, recording.unavailable, summary.summarize(recording, [], start, end)["lost"])]
+    lost = summary.summarize(recording, [], start, end)["lost"]
+    lost.pop(lost_steps.SOURCE, None)  # Each job's are counted apart.
+    return [*notes, *_of_any(run, recording.unavailable, lost)]
 
 
 def _of_any(run: Run, missing: Mapping[str, str], lost: Mapping[str, int]) -> Iterator[str]:

@@ -17,13 +17,15 @@ def pieces(report: Report) -> Iterator[str]:
         yield ", " * bool(index) + _steps(run)
     rest = {
         "findings": list(map(_finding, report.findings)),
-        "runs": [
-            {"file": run.file, "rank": run.rank, "host": run.host, "pid": run.pid, "steps_from": run.step_source}
-            for run in report.runs
-        ],
+        "runs": list(map(_run, report.runs)),
         "notes": report.all_notes(),
     }
     yield f"], {json.dumps(rest, allow_nan=False)[1:]}\n"
+
+
+def _run(run: Run) -> dict[str, Any]:
+    whose = {"file": run.file, "rank": run.rank, "host": run.host, "pid": run.pid}
+    return {**whose, "steps_from": run.step_source, "lost_steps": run.lost_steps}
 
 
 def _steps(run: Run) -> str:

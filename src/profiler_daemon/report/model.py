@@ -145,6 +145,7 @@ class Run:
     hits: dict[str, Hits] = field(default_factory=dict)  # By part.
     witnesses: list[Witness] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # What weakens the answer.
+    lost_steps: int | None = None  # Only a recording says.
 
     @property
     def label(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.jobs import STEP
 from profiler_daemon.records import RUNNABLE
-from profiler_daemon.report import caveats, context
+from profiler_daemon.report import caveats, context, lost_steps
 from profiler_daemon.report.explain import explain
 from profiler_daemon.report.model import Counter, Run, Steps
 from profiler_daemon.report.totals import has_pool, split_totals
@@ -15,7 +15,7 @@ from profiler_daemon.traces import counters, wire
 from profiler_daemon.traces.attribute import Attribution, Process
 from profiler_daemon.traces.devices import devices_of
 from profiler_daemon.traces.meters import Curve
-from profiler_daemon.traces.model import Floats, Points, Recording, Spans
+from profiler_daemon.traces.model import Floats, Gap, Points, Recording, Spans
 from profiler_daemon.units import MICROSECOND
 
 _MOST_POINTS = 20_000
@@ -23,16 +23,31 @@ _MOST_POINTS = 20_000
 
 def runs_of_recording(recording: Recording) -> list[Run]:
     found = [each for each in recording.spans if each.about.name == STEP.name and each.values is not None]
-    if not any(len(each.starts) for each in found):
+    found = [each for each in found if len(each.starts)]
+    gaps = lost_steps.gaps_by_pid(recording)
+    if not found and gaps:
+        lost = lost_steps.by_reason([gap for each in gaps.values() for gap in each])
+        raise ProfilerError(" ".join([f"{recording.name} holds no steps.", *lost_steps.describe(lost)]))
+    if not found:
         raise ProfilerError(
             f"{recording.name} holds no steps. Record a job that has called profiler_daemon.attach(), "
             "or merge this recording with the job's trace and give that."
         )
     processes = Attribution(recording).processes
-    return [_run(recording, each, processes, is_alone=len(found) == 1) for each in found if len(each.starts)]
+    is_alone = len(found) == 1
+    runs = []
+    for spans in found:
+        own = gaps.pop(spans.pid, []) + (gaps.pop(None, []) if is_alone else [])
+        runs.append(_run(recording, spans, processes, own, is_alone))
+    for pid, others in gaps.items():
+        if pid is not None:
+            notes = lost_steps.describe(lost_steps.by_reason(others))
+            for run in runs:
+                run.notes += [f"Process {pid} has no step here. {note}" for note in notes]
+    return runs
 
 
-def _run(recording: Recording, spans: Spans, processes: list[Process], is_alone: bool) -> Run:
+def _run(recording: Recording, spans: Spans, processes: list[Process], gaps: list[Gap], is_alone: bool) -> Run:
     assert spans.values is not None
     order = np.unique(spans.starts, return_index=True)[1]
     starts, ends = spans.starts[order], np.maximum(spans.ends, spans.starts)[order]
@@ -51,7 +66,9 @@ def _run(recording: Recording, spans: Spans, processes: list[Process], is_alone:
     run.counters = list(_counters(recording, own, starts[0], ends[-1]))
     context.add_measures(steps, run.counters)
     explain(steps)
-    run.notes = caveats.of_recording(recording, run, starts[0], ends[-1])
+    lost = lost_steps.around(gaps, numbers, starts, ends)
+    run.lost_steps = lost.total()
+    run.notes = [*lost_steps.describe(lost), *caveats.of_recording(recording, run, starts[0], ends[-1])]
     return run
 
 

@@ -61,7 +61,9 @@ def _overview(name: str, runs: list[Run]) -> Iterator[str]:
     durs = np.concatenate([steps.durs[chosen] for steps, chosen in stepped])
     source = next(run.step_source for run in runs if len(run.steps))
     median = wording.duration(float(np.median(durs)))
-    yield f"{name}: {count:,} step{'s' * (count > 1)}, from {source}. The median took {median}."
+    lost = sum(run.lost_steps or 0 for run in runs)
+    also = f" {lost:,} more {'were' if lost > 1 else 'was'} lost." if lost else ""
+    yield f"{name}: {count:,} step{'s' * (count > 1)}, from {source}.{also} The median took {median}."
     totals: Counter[str] = Counter()
     for steps, chosen in stepped:
         totals.update({part: float(values[chosen].sum()) for part, values in steps.parts.items()})

@@ -107,6 +107,7 @@ class Gap(Message, tag="gap", frozen=True):
     count: Size | None = None
     series: list[str] | None = None
     key: Id | None = None
+    pid: Id | None = None  # Of the attached job whose steps or GC pauses are missing.
 
 
 class Unavailable(Message, tag="unavailable", frozen=True):
