@@ -33,6 +33,7 @@ class Seen(NamedTuple):
     wakers: list[tuple[Who, bytes]]
     holders: list[tuple[Who, bytes]]
     block_io: list[tuple[int, int]]  # When each was queued, and when it completed.
+    missed: list[tuple[int, int]]  # Sleeps whose wake-up was not seen: when each began, and by when it had ended.
 
 
 class Batch(NamedTuple):

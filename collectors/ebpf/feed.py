@@ -22,6 +22,8 @@ _ALL = (_WAKE_UP.name, *_TITLES, _REQUESTS.name, _LATENCY.name)
 _IO_INTERVAL = 100 * MILLISECOND
 _MOST_NAMES = 2048  # Each is a series, which both ends keep.
 _DROPPED = "threads switched faster than eBPF's events were read, or there were too many threads"
+_MISSED = "the kernel did not report the end of a sleep to eBPF, so that sleep has no reason"
+_MOST_GAPS = 8  # For one thread in one batch. More missed sleeps than that share a gap.
 
 
 class _Member(NamedTuple):
@@ -65,6 +67,7 @@ class Feed:
             for tid in batch.threads.keys() & self._members.keys():
                 seen, member = Seen(*batch.threads[tid]), self._members[tid]
                 self._send_waits(tid, member, seen, names)
+                self._send_missed(tid, member, seen)
                 own = [(end, end - start) for start, end in seen.block_io if member.start <= start <= member.end]
                 completed.setdefault(member.process, []).extend(own)
             self._send_block_io(batch, completed)
@@ -109,6 +112,14 @@ class Feed:
                         names[who] = self._name(who)
                     series = declare(name, _TITLES[name], "events", "delta", "thread", labels=(("task", names[who]),))
                     self._emit(records.samples(series, times[8 * first : 8 * last], tid, 1.0))
+
+    def _send_missed(self, tid: int, member: _Member, seen: Seen) -> None:
+        spans = [(start, end, 1) for start, end in seen.missed if member.start <= start <= member.end]
+        if len(spans) > _MOST_GAPS:
+            spans = [(spans[0][0], spans[-1][1], len(spans))]
+        for start, end, count in spans:
+            gap = records.gap("ebpf", start, end, _MISSED, count=count, series=(_WAKE_UP.name, *_TITLES), key=tid)
+            self._emit(records.packet(gap))
 
     def _name(self, who: Who) -> str:
         """A waker has a tid. A holder has only a pid, which is its main thread's tid."""

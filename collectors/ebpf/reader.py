@@ -15,8 +15,8 @@ from profiler_daemon.collectors.ebpf.cache import Program
 # As in waits.c. An event follows the ring's header.
 _EVENT = struct.Struct("=8xQQII32s32s")
 _WHO = struct.Struct("=III4x16s")
-_OTHER, _BLOCK_IO = 4, 5
-_NEW_THREAD = struct.pack("=16xI", _OTHER)
+_BLOCK_IO, _MISSED = 5, 6
+_NEW_THREAD = struct.pack("=16xII", _MISSED, True)  # It may be asleep.
 
 
 class Reader:
@@ -52,19 +52,22 @@ class Reader:
 
 
 def _sort_out(events: list[tuple[Any, ...]]) -> Seen:
-    wake_times, reasons, block_io = array("q"), bytearray(), []
+    wake_times, reasons, block_io, missed = array("q"), bytearray(), [], []
     wakers: dict[bytes, list[int]] = defaultdict(list)
     holders: dict[bytes, list[int]] = defaultdict(list)
     for time, since, _, reason, waker, holder in events:
         if reason == _BLOCK_IO:
             block_io.append((since, time))
             continue
+        if reason == _MISSED:
+            missed.append((since, time))
+            continue
         holders[holder].append(time)
         if since:
             wake_times.append(since)
             reasons.append(reason)
             wakers[waker].append(since)
-    return Seen(wake_times.tobytes(), bytes(reasons), _named(wakers), _named(holders), block_io)
+    return Seen(wake_times.tobytes(), bytes(reasons), _named(wakers), _named(holders), block_io, missed)
 
 
 def _named(times_by_task: dict[bytes, list[int]]) -> list[tuple[Who, bytes]]:

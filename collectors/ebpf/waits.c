@@ -1,7 +1,8 @@
 // Sends an event each time a followed thread gets a CPU, and each time its block I/O completes.
 // Kernel structs are read by offset: compiler.py defines each struct__field from the kernel's BTF.
+// The kernel may skip any of these programs, so each sleep is tracked from its start and ends in exactly one event.
 
-enum { DISK, FUTEX, PIPE, TIMER, OTHER, BLOCK_IO };  // WAIT_REASONS, then what is no wait.
+enum { DISK, FUTEX, PIPE, TIMER, OTHER, BLOCK_IO, MISSED };  // WAIT_REASONS, then the other kinds of event.
 enum { NOBODY, USER_TASK, KERNEL_TASK };
 enum { IN_TIMER = 1, IN_IRQ = 2, IN_SOFTIRQ = 4 };
 
@@ -16,9 +17,9 @@ enum { IN_TIMER = 1, IN_IRQ = 2, IN_SOFTIRQ = 4 };
 
 struct who { u32 kind, pid, tid, unused; char name[16]; };
 struct event { u64 time, since; u32 tid, reason; struct who waker, holder; };
-struct thread { u64 left, woke; u32 reason, unused; struct who waker; };
+struct thread { u64 left, woke; u32 reason, asleep; struct who waker; };
 struct run { u64 start, end; struct who who; };
-struct cpu { u64 switched; u32 next, interrupts; struct run runs[RUNS]; };
+struct cpu { u64 switched, running; u32 next, interrupts; struct run runs[RUNS]; };
 struct home { u64 pid_ns, level, stack, regs; };
 struct io { u64 start, tid; };
 
@@ -129,13 +130,35 @@ static __always_inline void send(struct event *event) {
     if (events.ringbuf_output(event, sizeof(*event), flags)) count_drop();
 }
 
+// If either half of the wake-up was skipped, the event is MISSED and spans the sleep.
+static __always_inline void end_sleep(struct thread *thread, struct event *event) {
+    if (thread->woke && thread->reason != MISSED) {
+        event->since = thread->woke;
+        event->reason = thread->reason;
+        event->waker = thread->waker;
+    } else if (thread->left) {  // Else it was just followed, and may not have been asleep.
+        event->since = thread->left;
+        event->reason = MISSED;
+    }
+    thread->woke = thread->asleep = 0;
+    thread->reason = MISSED;  // Until the next sched_waking, which can come before the thread has left its CPU.
+}
+
+// A running thread that is still marked asleep got its CPU in a switch that was skipped.
+static __always_inline void catch_up(struct thread *thread, u32 tid, u64 now) {
+    if (!thread->asleep) return;
+    struct event event = {.time = now, .tid = tid};
+    end_sleep(thread, &event);
+    if (event.since) send(&event);
+}
+
 // This runs in the waker, where sched_wakeup may run on the sleeper's CPU.
 RAW_TRACEPOINT_PROBE(sched_waking) {
     u64 task = ctx->args[0], waker = bpf_get_current_task();
     struct thread *thread = followed(tid_of(task));
     struct home *home = get_home();
     struct cpu *cpu = get_cpu();
-    if (!thread || !home || !cpu) return 0;
+    if (!thread || !home || !cpu || thread->woke) return 0;
     thread->reason = reason_for(task, home, cpu->interrupts & IN_TIMER);
     thread->waker.kind = NOBODY;
     if (cpu->interrupts) return 0;  // The current task only happened to be there.
@@ -146,7 +169,12 @@ RAW_TRACEPOINT_PROBE(sched_waking) {
 
 RAW_TRACEPOINT_PROBE(sched_wakeup) {
     struct thread *thread = followed(tid_of(ctx->args[0]));
-    if (thread) thread->woke = bpf_ktime_get_ns();
+    if (!thread || thread->woke) return 0;
+    if (thread->asleep) {
+        thread->woke = bpf_ktime_get_ns();
+    } else {
+        thread->reason = MISSED;  // It was woken before it slept, so this is not the reason for its next sleep.
+    }
     return 0;
 }
 
@@ -163,18 +191,22 @@ RAW_TRACEPOINT_PROBE(sched_switch) {
     run->start = cpu->switched;
     run->end = cpu->switched = now;
     identify(&run->who, previous, read64(previous + task_struct__group_leader));
+    if (cpu->running != previous) run->who.kind = NOBODY;  // A switch was skipped, so others ran in this time too.
+    cpu->running = ctx->args[2];
     cpu->interrupts = 0;
 
-    struct thread *thread = followed(tid_of(previous));
+    u32 tid = tid_of(previous);
+    struct thread *thread = followed(tid);
     if (thread) {
+        catch_up(thread, tid, now);
         thread->left = now;
-        thread->woke = 0;
+        bool is_preempted = ctx->args[0];  // That can happen after it has set a sleeping state.
+        thread->asleep = !is_preempted && read32(previous + task_struct____state);
     }
-    u32 tid = tid_of(ctx->args[2]);
+    tid = tid_of(ctx->args[2]);
     thread = followed(tid);
     if (!thread) return 0;
-    struct event event = {.time = now, .since = thread->woke, .tid = tid, .reason = thread->reason};
-    event.waker = thread->waker;
+    struct event event = {.time = now, .tid = tid};
     // The last to run is often a kernel thread that took microseconds, so take the longest of the last few.
     u64 since = thread->woke ? thread->woke : thread->left, longest = 0;
 #pragma unroll
@@ -186,6 +218,7 @@ RAW_TRACEPOINT_PROBE(sched_switch) {
             event.holder = run->who;
         }
     }
+    if (thread->asleep) end_sleep(thread, &event);
     send(&event);
     return 0;
 }
@@ -193,14 +226,17 @@ RAW_TRACEPOINT_PROBE(sched_switch) {
 RAW_TRACEPOINT_PROBE(sched_process_fork) {
     if (!followed(tid_of(ctx->args[0]))) return 0;
     u32 tid = tid_of(ctx->args[1]);
-    struct thread thread = {.left = bpf_ktime_get_ns(), .reason = OTHER};
+    struct thread thread = {.left = bpf_ktime_get_ns(), .reason = MISSED};
     if (threads.update(&tid, &thread)) count_drop();
     return 0;
 }
 
 RAW_TRACEPOINT_PROBE(sched_process_exit) {
     u32 tid = tid_of(ctx->args[0]);
-    if (followed(tid)) threads.delete(&tid);
+    struct thread *thread = followed(tid);
+    if (!thread) return 0;
+    catch_up(thread, tid, bpf_ktime_get_ns());
+    threads.delete(&tid);
     return 0;
 }
 

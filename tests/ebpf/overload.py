@@ -13,6 +13,12 @@ from profiler_daemon.collectors.ebpf import cache
 from profiler_daemon.collectors.ebpf.batch import Order
 from profiler_daemon.collectors.ebpf.reader import Reader
 
+
+def switches():
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return usage.ru_nvcsw + usage.ru_nivcsw
+
+
 key = cache.current_key()
 reader = Reader(cache.unpack(key, cache.read(sys.argv[1], key)))
 reader.obey(Order(1, [os.getpid()], []))
@@ -32,9 +38,15 @@ found = {"threads_seen": len(reader.read().threads), "entries": entries, "sleeps
 poller = select.epoll()
 poller.register(reader.alarm, select.EPOLLIN | select.EPOLLET)
 poller.poll(0)
+before = switches()
+time.sleep(0.01)  # Whatever is still owed for an earlier sleep comes now.
+reader.read()
 target = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw + found["sleeps"]
 while resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw < target:
     time.sleep(1e-6)
+time.sleep(0.01)
 found["was_alarmed"] = bool(poller.poll(0))
 batch = reader.read()
-print(json.dumps(found | {"drops": batch.drops, "wake_ups": len(batch.threads[os.getpid()].reasons)}))
+seen = batch.threads[os.getpid()]
+found |= {"drops": batch.drops, "wake_ups": len(seen.reasons), "missed": len(seen.missed)}
+print(json.dumps(found | {"switches": switches() - before}))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import profiler_daemon
-from profiler_daemon.records import BLOCKED, RUNNABLE
+from profiler_daemon.records import RUNNABLE
 from support import OPTIONAL, OTHER_USER, ROOT, USER, as_user, run
 from support.daemons import Client, Daemon, client_of, of_type, rows
 from support.ebpf import ON, Waited, needs_ebpf, probes, until_watched
@@ -86,21 +86,30 @@ def test_another_users_process_is_not_named(waited):
 @pytest.mark.parametrize("kind", ["pipe", "unix_socket"])
 def test_a_readers_waker_is_the_writer(waited, kind):
     job = waited(kind)
-    wakers = [task for reason, task in job.intervals(BLOCKED) if reason == "pipe or socket"]
-    assert len(wakers) == ROUNDS
+    wakers = [task for reason, task in job.sleeps if reason == "pipe or socket"]
+    assert ROUNDS - job.missed <= len(wakers) <= ROUNDS
     assert set(wakers) == {f"{NAME} ({job.facts['writer']})"}
     # The writer was born after the subscription began.
-    assert sum(key == job.facts["writer"] for _, key, _ in rows(job.records, "wake_up")) >= ROUNDS
+    seen = sum(key == job.facts["writer"] for _, key, _ in rows(job.records, "wake_up"))
+    gaps = [each for each in of_type(job.records, "gap") if each.get("key") == job.facts["writer"]]
+    assert seen + sum(each["count"] for each in gaps if each["source"] == "ebpf") >= ROUNDS
+
+
+def test_thousands_of_sleeps_beside_a_busy_process_are_each_seen_or_counted(waited):
+    with hog():
+        job = waited("many_sleeps", lambda command: PINNED + command)
+    assert len(job.sleeps) + job.missed == job.facts["sleeps"] >= 100 * ROUNDS
+    assert job.sleeps.count(("timer", None)) >= 90 * ROUNDS
 
 
 def test_a_lock_is_a_futex_that_its_releaser_ends(waited):
     job = waited("lock")
-    assert ("futex", f"{NAME} ({job.facts['releaser']})") in job.intervals(BLOCKED)
+    assert ("futex", f"{NAME} ({job.facts['releaser']})") in job.sleeps
 
 
 def test_a_timer_blames_no_bystander(waited):
     with hog():
-        sleeps = waited("sleep", lambda command: PINNED + command).intervals(BLOCKED)
+        sleeps = waited("sleep", lambda command: PINNED + command).sleeps
     assert sleeps.count(("timer", None)) >= ROUNDS // 2
     assert [task for reason, task in sleeps if reason == "timer" and task] == []
 
@@ -110,14 +119,16 @@ def test_direct_writes_are_counted(waited, disk):
     start, end = job.facts["start"], job.facts["end"]
     latencies = [value for time, _, value in rows(job.records, "block_io_latency_seconds") if start < time < end]
     # The file system may add a request or two of its own.
-    assert ROUNDS <= len(latencies) <= rows(job.records, "block_io_requests")[-1][2] <= ROUNDS + 4
+    assert len(latencies) <= rows(job.records, "block_io_requests")[-1][2] <= ROUNDS + 4
+    # One interrupt completes a write and ends its sleep, so the kernel reports both or neither.
+    assert len(latencies) >= min(ROUNDS, job.facts["sleeps"]) - job.missed
     assert 0 < sum(latencies) < (end - start) / 1e9
 
 
 @pytest.mark.parametrize("kind", ["write", "fsync", "major_faults"])
 def test_waits_for_storage_are_disk(waited, disk, kind):
     job = waited(kind, where=disk)
-    assert {reason for reason, _ in job.intervals(BLOCKED)} == {"disk"}
+    assert {reason for reason, _ in job.sleeps} == {"disk"}
 
 
 def test_a_merged_trace_says_why_and_who(waited, folder):
@@ -145,4 +156,22 @@ def test_ended_threads_leave_the_map_and_a_full_ring_counts_its_drops(running):
     assert found["entries"] == 1
     assert found["was_alarmed"]
     assert found["drops"] > 0
-    assert found["drops"] + found["wake_ups"] >= found["sleeps"] * 0.9
+    # An event that follows a preemption can be dropped too.
+    assert found["sleeps"] <= found["wake_ups"] + found["missed"] + found["drops"] <= found["switches"]
+
+
+@pytest.mark.parametrize("tracepoint", ["sched_waking", "sched_wakeup"])
+def test_sleeps_whose_wake_up_the_kernel_skips_are_counted(running, tracepoint):
+    found = skipping(running, tracepoint)
+    assert (found["reasons"], found["missed"]) == ([], found["sleeps"])
+
+
+def test_a_sleep_is_reported_later_if_the_kernel_skips_the_switch_that_ends_it(running):
+    found = skipping(running, "switch_in")
+    assert found["reasons"][0] == "futex"
+    assert len(found["reasons"]) + found["missed"] == found["sleeps"] + 1
+
+
+def skipping(daemon, what):
+    command = [sys.executable, ROOT / "tests/ebpf/skipping.py", daemon.config.with_name("state"), what]
+    return json.loads(run(command, env={"PYTHONPATH": ROOT / "tests"}).stdout)

@@ -1,13 +1,17 @@
 """What a merge makes of eBPF's series, and of states that it must thin."""
 
 import struct
+from types import SimpleNamespace
 
+import msgpack
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from profiler_daemon.collectors.ebpf.batch import Batch, Seen
 from profiler_daemon.collectors.ebpf.btf import layouts
+from profiler_daemon.collectors.ebpf.feed import Feed
 from profiler_daemon.records import WAIT_REASONS
 from profiler_daemon.traces.attribute import Attribution
 from profiler_daemon.traces.recording import parse
@@ -68,6 +72,25 @@ def test_time_that_ebpf_did_not_cover_is_not_zero(tmp_path):
     assert "ebpf.start" in summary["unavailable"]
     never = Merge(tmp_path, None, usual_recording().add("note", source="ebpf"))
     assert ("record earlier" in never.summary["unavailable"]["ebpf"], never.warnings) == (True, [])
+
+
+@pytest.mark.parametrize("count", [1, 8, 9, 1000])
+def test_missed_sleeps_are_in_the_summarys_loss_and_cost_no_other_counts(tmp_path, count):
+    recording, packets = watch(usual_recording()), []
+    tree = SimpleNamespace(processes={})
+    feed = Feed(tree, lambda: True, packets.append)
+    tree.on_task({"key": PID, "process": PID, "start": 1000})
+    start = int(np.frombuffer(recording.records[-1]["time"], np.int64)[0]) + 110_000_000
+    missed = [(999, 1001)] + [(start + at, start + at + 1) for at in range(count)]  # One from before it was followed.
+    seen = Seen(b"", b"", [], [], [], missed)
+    feed.take(Batch(1, start, start + count, 0, {PID: seen, PID + 99: seen}))
+    feed.flush()
+    gaps = [record for each in packets if (record := msgpack.unpackb(each.data))["type"] == "gap"]
+    assert len(gaps) == (count if count <= 8 else 1)
+    recording.records += gaps
+    merge = Merge(tmp_path, None, recording)
+    assert merge.summary["lost"] == {"ebpf": count}
+    assert [merge.values(key)[1] for key in STATES] == [28_000, 2000, 10_000]
 
 
 @given(st.lists(st.integers(890_000, 1_310_000), unique=True), st.lists(st.integers(890_000, 1_310_000), unique=True))

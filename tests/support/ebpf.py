@@ -17,10 +17,9 @@ from profiler_daemon.records import BLOCKED, WAIT_REASONS, WAITS_WATCHED, WAKE_U
 from profiler_daemon.traces.attribute import Attribution
 from profiler_daemon.traces.recording import parse
 from support import ROOT, needs_perf, needs_root
-from support.daemons import rows
+from support.daemons import of_type, rows
 
 ON = "collectors: {ebpf: {enabled: true}}"
-_TRIES = 5
 _WHY_NOT = why_unavailable(Roots())
 needs_ebpf = [pytest.mark.system, needs_root, needs_perf, pytest.mark.skipif(bool(_WHY_NOT), reason=f"{_WHY_NOT}")]
 
@@ -52,14 +51,18 @@ def probes(daemon, module="child"):
 
 
 class Waited:
-    """`subscribe` takes the job's pid, as it knows it, and gives a subscribed client."""
+    """`subscribe` takes the job's pid, as it knows it, and gives a subscribed client.
+
+    Each sleep that the kernel counted for the main thread must be in `sleeps`, with its reason, or count in `missed`.
+    """
 
     def __init__(self, kind, folder, subscribe, wrap=list):
-        # On a busy machine a rare sleep has no event at all, and stays plain Blocked. A fault would show every time.
-        for _ in range(_TRIES):
-            self._record(kind, folder, subscribe, wrap)
-            if all(reason for reason, _ in self.intervals(BLOCKED)):
-                break
+        self._record(kind, folder, subscribe, wrap)
+        key = self._thread.key
+        gaps = [each for each in of_type(self.records, "gap") if (each["source"], each.get("key")) == ("ebpf", key)]
+        self.missed = sum(each["count"] for each in gaps if self.facts["start"] <= each["start"] <= self.facts["end"])
+        self.sleeps = [(reason, task) for reason, task in self.intervals(BLOCKED) if reason]
+        assert len(self.sleeps) + self.missed == self.facts["sleeps"], (len(self.sleeps), gaps, self.facts)
 
     def _record(self, kind, folder, subscribe, wrap):
         command = wrap([sys.executable, str(ROOT / "tests/support/waiting.py"), kind, str(folder)])
@@ -75,7 +78,8 @@ class Waited:
                 job.kill()
         self.recording = parse([b"".join(map(msgpack.packb, self.records))], "waited")
         (process,) = (each for each in Attribution(self.recording).processes if each.pid == self.pid)
-        self.timeline = process.timeline(next(each for each in process.threads if each.tid == self.pid))
+        self._thread = next(each for each in process.threads if each.tid == self.pid)
+        self.timeline = process.timeline(self._thread)
         self.span = [np.array([float(self.facts[key] - self.recording.origin)]) for key in ("start", "end")]
 
     def _until_delivered(self, job):

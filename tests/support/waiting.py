@@ -21,11 +21,19 @@ def _sleeps():
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
-def _nap():
+def moment():
+    """The time, and the sleeps until then."""
+    while True:
+        sleeps, now = _sleeps(), time.monotonic_ns()
+        if _sleeps() == sleeps:
+            return now, sleeps
+
+
+def _nap(seconds=0.002):
     """A thread that is preempted for long enough finds its timer expired, and does not sleep."""
     before = _sleeps()
     while _sleeps() == before:
-        time.sleep(0.002)
+        time.sleep(seconds)
 
 
 def _until_asleep(tid, slept):
@@ -72,15 +80,30 @@ def unix_socket():
 def lock():
     held = threading.Lock()
     held.acquire()
-    releaser = threading.Timer(0.3, held.release)
+
+    def release():
+        for _ in range(ROUNDS):
+            while not held.locked():
+                _nap()
+            _nap()
+            held.release()
+
+    releaser = threading.Thread(target=release)
     releaser.start()
-    held.acquire()
+    for _ in range(ROUNDS):
+        held.acquire()
     return {"releaser": releaser.native_id}
 
 
 def sleep():
     for _ in range(ROUNDS):
         _nap()
+    return {}
+
+
+def many_sleeps():
+    for _ in range(100 * ROUNDS):
+        _nap(0.0002)
     return {}
 
 
@@ -112,7 +135,8 @@ if __name__ == "__main__":
         os.fsync(files[0])
     print(os.getpid(), flush=True)
     sys.stdin.readline()
-    start, before = time.monotonic_ns(), _sleeps()
-    facts = kind() | {"sleeps": _sleeps() - before}
-    print(json.dumps(facts | {"start": start, "end": time.monotonic_ns()}), flush=True)
+    start, before = moment()
+    facts = kind()
+    end, after = moment()
+    print(json.dumps(facts | {"sleeps": after - before, "start": start, "end": end}), flush=True)
     sys.stdin.read()

@@ -6,7 +6,7 @@ import socket
 import msgpack
 import psutil
 
-from profiler_daemon.records import BLOCKED, DEFAULT_SOCKET
+from profiler_daemon.records import DEFAULT_SOCKET
 from support import USER
 from support.booted import UNIT, Booted, needs_systemd
 from support.daemons import Client
@@ -31,8 +31,8 @@ def test_the_service_names_a_pipes_writer_as_the_job_knows_it():
             return client
 
         job = Waited("pipe", "/tmp", subscribe, lambda command: machine.wrap(command, USER))
-    wakers = [task for reason, task in job.intervals(BLOCKED) if reason == "pipe or socket"]
-    assert len(wakers) == ROUNDS
+    wakers = [task for reason, task in job.sleeps if reason == "pipe or socket"]
+    assert ROUNDS - job.missed <= len(wakers) <= ROUNDS
     assert {task.rpartition(" ")[2] for task in wakers} == {f"({job.facts['writer']})"}
 
 
