@@ -1,7 +1,7 @@
 """Runs the eBPF process while any subscription wants it, and hands each its batches."""
 
 import logging
-import subprocess
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +24,7 @@ NAME = "ebpf"
 # The longest that a job is kept waiting for the program to be loaded, and to be compiled.
 _LOAD_WAIT = 400 * MILLISECOND
 _COMPILE_WAIT = 3 * SECOND
+_EXIT_WAIT = 500 * MILLISECOND
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class Waits:
         self._folder = ""
         self._program = b""  # The folder may not take it.
         self._held: dict[Feed, tuple[Timer, Callable[[], None]]] = {}
-        self._dying: list[subprocess.Popen[bytes]] = []
+        self._dying: list[threading.Thread] = []  # Each is killing its process.
         self._feeds: dict[Feed, int | None] = {}  # With the serial from which batches hold its threads.
         self._finishing: dict[Feed, tuple[int, Callable[[], None]]] = {}
         self.failure = ""
@@ -120,7 +121,7 @@ class Waits:
             self._close_probe()
 
     def tick(self) -> None:
-        self._dying = [child for child in self._dying if child.poll() is None]
+        self._dying = [thread for thread in self._dying if thread.is_alive()]
         if self._probe:
             self._probe.check()
         if self._compilation:
@@ -128,8 +129,12 @@ class Waits:
         self._start()
 
     def close(self) -> None:
+        """When the daemon exits. A compiler that was not killed by then would outlive it."""
         self._close_probe()
         self._close_compilation()
+        deadline = clock.now() + _EXIT_WAIT
+        for thread in self._dying:
+            thread.join(max(0, deadline - clock.now()) / SECOND)
 
     def _close_probe(self) -> None:
         if self._probe:
@@ -143,7 +148,7 @@ class Waits:
 
     def _end(self, link: "Link") -> None:
         link.close()
-        self._dying.append(link.child)
+        self._dying.append(link.child.thread)
 
     def _start(self) -> None:
         if self._probe or not self._feeds or not self._is_enabled or clock.now() < self._retry_at:
@@ -215,7 +220,8 @@ class Waits:
         self._stop(self.failure, self._retry_at)
 
     def _stop(self, reason: str, until: int) -> None:
-        self.close()
+        self._close_probe()
+        self._close_compilation()
         for feed in list(self._feeds):
             feed.interrupt(reason, until)
             self._feeds[feed] = None

@@ -1,9 +1,7 @@
 """A child process and the msgpack messages to and from it. Nothing here waits for it."""
 
 import contextlib
-import signal
 import socket
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +12,7 @@ import msgpack
 import profiler_daemon
 from profiler_daemon import clock
 from profiler_daemon.collectors.base import Watcher
+from profiler_daemon.collectors.ebpf.process import ChildProcess
 from profiler_daemon.units import MIB, format_duration
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from {} import main; main(int(sys.argv[1]), sys.argv[2])"
@@ -31,24 +30,12 @@ class Link:
         self._heard_at = clock.now()
         self._socket, theirs = socket.socketpair()
         paths = [*filter(None, sys.path), str(Path(profiler_daemon.__file__).parents[1])]
-        with theirs, contextlib.ExitStack() as undo:
-            undo.callback(self._socket.close)
-            self.child = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-S",
-                    "-c",
-                    _BOOT.format(f"{__package__}.{module}"),
-                    str(theirs.fileno()),
-                    folder,
-                    *paths,
-                ],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                cwd="/",
-                start_new_session=True,  # Ctrl-C and SIGHUP are for the daemon.
-            )
-            undo.pop_all()
+        boot = _BOOT.format(f"{__package__}.{module}")
+        try:
+            self.child = ChildProcess([sys.executable, "-S", "-c", boot, str(theirs.fileno()), folder, *paths], theirs)
+        except OSError:
+            self._socket.close()
+            raise
         self._socket.setblocking(False)
         watcher.watch_edges(self._socket.fileno(), self._read)
 
@@ -63,7 +50,6 @@ class Link:
             self._fail(f"it hung for over {format_duration(limit)}")
 
     def close(self) -> None:
-        """`child` is left to be reaped."""
         self._watcher.unwatch(self._socket.fileno())
         self._socket.close()
         self.child.kill()
@@ -86,7 +72,7 @@ class Link:
             except ConnectionError:
                 data = b""
             if not data:
-                self._fail(self._cause_of_death())
+                self._fail(self.child.cause_of_death())
                 return
             self._heard_at = clock.now()
             self._replies.feed(data)
@@ -98,9 +84,3 @@ class Link:
                 else:
                     self._receive(reply)
         self._write()
-
-    def _cause_of_death(self) -> str:
-        with contextlib.suppress(ValueError):
-            if status := self.child.poll():
-                return f"it crashed with {signal.Signals(-status).name}" if status < 0 else f"it exited with {status}"
-        return "it crashed"

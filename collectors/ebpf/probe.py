@@ -1,9 +1,6 @@
 """The daemon's ends of the eBPF process, which all subscribers share, and of the compiler's."""
 
-import contextlib
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from profiler_daemon.collectors.base import Watcher
@@ -64,11 +61,4 @@ class Compilation:
         self.link.check(_START_TIME)
 
     def give_way(self) -> None:
-        """For good: a priority cannot be raised again without CAP_SYS_NICE."""
-        if self.link.child.returncode is not None:
-            return
-        pid = self.link.child.pid
-        with contextlib.suppress(OSError):  # The unit forbids it, and there its cgroup's weight decides.
-            os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
-        with contextlib.suppress(OSError):  # With autogroups, sessions share the CPU whatever their priorities.
-            Path(f"/proc/{pid}/autogroup").write_text("19")
+        self.link.child.lower_priority()

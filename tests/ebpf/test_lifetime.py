@@ -62,10 +62,21 @@ def test_a_slow_compilation_holds_a_job_at_normal_priority_then_lets_it_go_and_g
         compiler.suspend()
         assert os.sched_getscheduler(compiler.pid) == os.SCHED_OTHER
         client.until("subscribed")
-        assert os.sched_getscheduler(compiler.pid) == os.SCHED_IDLE
+        wait_for(lambda: os.sched_getscheduler(compiler.pid) == os.SCHED_IDLE)
         client.stop()
     assert probes(daemon, "compiler") == [compiler]
     compiler.kill()
+
+
+@with_ebpf
+def test_a_compiler_does_not_outlive_its_daemon(start_daemon):
+    daemon = start_daemon(ON)
+    with Client(daemon.socket) as client:
+        client.send(type="subscribe", follow=True)
+        (compiler,) = wait_for(lambda: probes(daemon, "compiler"))
+        compiler.suspend()
+        daemon.stop()
+    wait_for(lambda: not compiler.is_running() or compiler.status() == "zombie")
 
 
 @with_ebpf
