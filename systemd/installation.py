@@ -79,14 +79,14 @@ class Installation:
 def find() -> Installation:
     """The installation that is running this code."""
     probe = subprocess.run([sys.executable, "-I", "-B", "-c", _PROBE], capture_output=True, text=True, cwd="/")
-    remedy = f"The service ignores PYTHONPATH and `pip install --user`: run `{sys.executable} -m pip install .`"
+    remedy = "The service ignores PYTHONPATH and `pip install --user`: install into a venv, as docs/service.md shows."
     if probe.returncode:
         cause = probe.stderr.strip().rpartition("\n")[2]
-        raise ProfilerError(f"the daemon does not load in a clean environment ({cause}). {remedy} in the clone.")
+        raise ProfilerError(f"the daemon does not load in a clean environment ({cause}). {remedy}")
     found = json.loads(probe.stdout.splitlines()[-1])
     package = Path(found["package"])
     if package.resolve() != _PACKAGE.resolve():
-        raise ProfilerError(f"the service would run {package}, not {_PACKAGE}. {remedy} in the clone.")
+        raise ProfilerError(f"the service would run {package}, not {_PACKAGE}. {remedy}")
     # In an editable install, some of these are links to elsewhere in the checkout.
     parts = {package, *(path for path in package.iterdir() if (path / "__init__.py").exists())}
     python = Path(sys.executable)
