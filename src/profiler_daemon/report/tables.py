@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from profiler_daemon.errors import ProfilerError
+from profiler_daemon.errors import ProfilerError, warn
 from profiler_daemon.files import StrPath, check_writable
 from profiler_daemon.jobs import worker_name
 from profiler_daemon.report import parquet
@@ -25,7 +25,10 @@ def export_tables(paths: Sequence[StrPath], folder: StrPath, range_name: str | N
     for path in files_in(paths):
         if os.fspath(path).endswith(".parquet"):
             raise ProfilerError(f"{path} is a table already. Give a trace or a recording.")
-        for run in read_runs(path, range_name, by_step=True):
+        runs = read_runs(path, range_name, by_step=True)
+        for note in {note for run in runs for note in run.notes if note.startswith(f"{path} is cut short")}:
+            warn(note)
+        for run in runs:
             if not len(run.steps):
                 raise ProfilerError(f"{path} has no steps to make tables of. {' '.join(run.notes)}")
             about = json.dumps(
