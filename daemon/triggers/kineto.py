@@ -35,6 +35,8 @@ _IN_TIME = 60 * MILLISECOND
 # It looks at a request up to 1 s after delivery, and silently drops one whose start has passed by then.
 _LEAD = 1150 * MILLISECOND
 _MOST_JOBS = 4096
+_MODULES = "/sys/module"
+_GPU_DRIVERS = ("nvidia", "amdgpu", "i915", "xe", "dxgkrnl")  # The last is WSL's.
 _OPTIONS = {
     "record_shapes": "PROFILE_REPORT_INPUT_SHAPES",
     "with_stack": "PROFILE_WITH_STACK",
@@ -57,12 +59,21 @@ class StockJob:
         return {"kind": "stock", "job_ids": [str(self.slurm_id)] if self.slurm_id else [], "rank": None}
 
 
+def _may_trace_a_device(job: StockJob, types: list[str]) -> bool:
+    """Only an old Kineto names its GPUs, with `ctxt`. The service may not read a job's open files, so the host's
+    drivers decide: a needless warm-up only delays the capture by a second."""
+    if types and set(types) <= set(jobs.ACTIVITIES["cpu"]):
+        return False
+    has_driver = any(os.path.exists(f"{_MODULES}/{name}") for name in _GPU_DRIVERS)
+    return bool(job.gpus) or has_driver or "privateuse1_runtime" in types
+
+
 def config_for(request: Trace, job: StockJob, path: str) -> tuple[str, int]:
     """The text to send, and how long from now a timed capture starts. Every value was checked: none holds a newline."""
-    warm_up = 1 if job.gpus else 0  # CUPTI distorts what it first sees.
+    types = [name for activity in request.activities for name in jobs.ACTIVITIES.get(activity, [activity])]
+    warm_up = 1 if _may_trace_a_device(job, types) else 0  # CUPTI distorts what it first sees.
     now = time.time_ns()
     start = max(now + _LEAD + warm_up * SECOND, request.start_at or 0)
-    types = [name for activity in request.activities for name in jobs.ACTIVITIES.get(activity, [activity])]
     settings = {
         "ACTIVITIES_LOG_FILE": path,
         "ACTIVITIES_WARMUP_PERIOD_SECS": warm_up,

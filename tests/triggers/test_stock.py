@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from profiler_daemon.collectors.processes import Process
+from profiler_daemon.daemon.requests import Trace
+from profiler_daemon.daemon.triggers import kineto as protocol
 from support import ROOT, needs_perf, needs_program, needs_root, wait_for
 from support.daemons import Client
 from support.jobs import BUSY, running
@@ -125,6 +128,26 @@ def test_only_the_kernels_word_names_the_sender_and_a_gpu_job_warms_up(start_dae
         assert client.refusal()[0] == "timed_out"
     assert (config["ACTIVITIES_ITERATIONS"], config["ACTIVITIES_WARMUP_PERIOD_SECS"]) == ("4", "1")
     assert (config["PROFILE_WITH_FLOPS"], "kernel" in config["ACTIVITY_TYPES"].split(",")) == ("true", True)
+
+
+@pytest.mark.parametrize(
+    ("driver", "activities", "seconds"),
+    [
+        ("nvidia", [], 1),
+        ("amdgpu", ["cpu", "cuda"], 1),
+        ("nvidia", ["kernel"], 1),
+        ("nvidia", ["cpu"], 0),
+        ("ext4", [], 0),
+        ("ext4", ["privateuse1"], 1),
+    ],
+)
+def test_a_job_that_names_no_gpu_warms_up_if_it_may_have_one(tmp_path, monkeypatch, driver, activities, seconds):
+    (tmp_path / driver).mkdir()
+    monkeypatch.setattr(protocol, "_MODULES", tmp_path)
+    request = Trace(pid=1, activities=activities)
+    text, lead = protocol.config_for(request, protocol.StockJob(Process(1, 0, 0)), "trace.json")
+    assert f"ACTIVITIES_WARMUP_PERIOD_SECS={seconds}" in text.splitlines()
+    assert lead == (1150 + 1000 * seconds) * 10**6  # Kineto drops a request that leaves no time to warm up.
 
 
 def test_a_job_that_spells_the_folder_otherwise_is_never_answered(start_daemon, kineto, folder):
