@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-import pynvml
-
 from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.nvidia.binding import pynvml
 from profiler_daemon.units import MINUTE, SECOND
 
 # Even these can change while the driver is loaded, as when MIG is turned off.

@@ -6,11 +6,10 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-import pynvml
-
 from profiler_daemon.collectors.base import Sheet
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import is_lasting
+from profiler_daemon.collectors.nvidia.binding import pynvml
 from profiler_daemon.units import MILLISECOND, SECOND
 
 # Idleness, and clocks that an operator chose, slow no job down unasked.

@@ -1,22 +1,24 @@
 """Finds the GPUs, and reads each in turn."""
 
 import contextlib
+import threading
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
-
-import pynvml
 
 from profiler_daemon import clock
 from profiler_daemon.collectors.base import Collector, Roots, Sheet, UnavailableError
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import Attempts
 from profiler_daemon.collectors.nvidia.basics import Basics, utilization_window
+from profiler_daemon.collectors.nvidia.binding import pynvml
 from profiler_daemon.collectors.nvidia.fields import INSTANT_POWER, Fields
 from profiler_daemon.collectors.nvidia.gpm import Gpm
 from profiler_daemon.collectors.nvidia.probe import NO_LIBRARY
 from profiler_daemon.collectors.nvidia.usage import Usage
 from profiler_daemon.collectors.nvidia.xids import Xids
 from profiler_daemon.collectors.processes import Process
+from profiler_daemon.units import SECOND
 
 _REMEDIES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: NO_LIBRARY,
@@ -24,11 +26,64 @@ _REMEDIES = {
     pynvml.NVML_ERROR_NO_PERMISSION: "the daemon may not open /dev/nvidia*. Add its user to their group.",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "NVIDIA's library and kernel module differ in version. Reboot.",
 }
+_IDLE = 10 * SECOND  # Beyond two intervals, with no reading.
+_REOPEN_WAIT = SECOND  # Well within a reading's deadline.
 
 
 class NvidiaCollector(Collector):
+    """A GPU that NVML has open cannot be reset or change its MIG mode, so NVML is closed while nobody reads."""
+
     def __init__(self, settings: Any, roots: Roots) -> None:
         super().__init__(settings, roots)
+        self._idle = _IDLE + 2 * settings.interval
+        self._session: _Session | None = _Session()
+        self._read_at = clock.now()
+        self._reopening: Future[_Session] | None = None
+        self._lock, self._is_closed = threading.Lock(), threading.Event()
+        threading.Thread(target=self._close_when_idle, name="nvidia-idle", daemon=True).start()
+
+    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+        with self._lock:
+            if session := self._session or self._reopen(_REOPEN_WAIT):
+                session.read(sheet, {process.pid for process in processes})
+            else:
+                sheet.lacks("start", "NVML was closed while idle, and the driver is still waking the GPUs.")
+            self._read_at = clock.now()
+
+    def _reopen(self, patience: int) -> "_Session | None":
+        """On another thread, because waking the GPUs can take longer than a reading may."""
+        if self._reopening is None:
+            pool = ThreadPoolExecutor(1)
+            self._reopening = pool.submit(_Session)
+            pool.shutdown(wait=False)
+        if wait([self._reopening], patience / SECOND).done:
+            done, self._reopening = self._reopening, None
+            self._session = done.result()
+        return self._session
+
+    def _close_when_idle(self) -> None:
+        while not self._is_closed.wait(self._idle / SECOND / 4):
+            with self._lock:
+                if clock.now() - self._read_at > self._idle:
+                    self._close_session()
+
+    def _close_session(self) -> None:
+        session, reopening, self._session, self._reopening = self._session, self._reopening, None, None
+        if session:
+            session.close()
+        if reopening:
+            reopening.add_done_callback(lambda done: None if done.exception() else done.result().close())
+
+    def close(self) -> None:
+        self._is_closed.set()
+        with self._lock:
+            self._close_session()
+
+
+class _Session:
+    """From nvmlInit to nvmlShutdown. No handle outlasts it, and the GPUs may differ in the next."""
+
+    def __init__(self) -> None:
         try:
             pynvml.nvmlInit()
         except pynvml.NVMLError as error:
@@ -42,8 +97,8 @@ class NvidiaCollector(Collector):
             self.close()
             raise
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
-        pids, now = {process.pid for process in processes}, clock.now()
+    def read(self, sheet: Sheet, pids: set[int]) -> None:
+        now = clock.now()
         for slot in self._slots:
             slot.read(sheet, pids, now)
 

@@ -4,11 +4,10 @@ import ctypes
 import struct
 from dataclasses import dataclass
 
-import pynvml
-
 from profiler_daemon.collectors.base import Sheet
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import Attempts
+from profiler_daemon.collectors.nvidia.binding import pynvml
 from profiler_daemon.records import Series
 from profiler_daemon.units import KIB
 

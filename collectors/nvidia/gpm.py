@@ -4,12 +4,11 @@ import math
 import struct
 from typing import Any
 
-import pynvml
-
 from profiler_daemon import clock
 from profiler_daemon.collectors.base import Sheet
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import Attempts
+from profiler_daemon.collectors.nvidia.binding import pynvml
 from profiler_daemon.records import Series
 from profiler_daemon.units import MILLISECOND
 

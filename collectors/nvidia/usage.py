@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import pynvml
-
 from profiler_daemon.collectors.base import Sheet
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import Attempts
+from profiler_daemon.collectors.nvidia.binding import pynvml
 
 
 class Usage:

@@ -3,10 +3,9 @@
 from collections import Counter
 from typing import Any
 
-import pynvml
-
 from profiler_daemon.collectors.base import Sheet
 from profiler_daemon.collectors.devices import Device
+from profiler_daemon.collectors.nvidia.binding import pynvml
 
 _MOST_AT_ONCE = 64  # A storm must not hold up the reading. The rest wait for the next.
 

@@ -1,6 +1,10 @@
 """The collector through the real binding and a stand-in library. It runs in a child, so that pytest loads neither."""
 
+import importlib.util
 import os
+import shutil
+import signal
+import subprocess
 import sys
 import time
 
@@ -13,7 +17,7 @@ from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import NvidiaSettings
 from profiler_daemon.daemon.isolated import IsolatedCollector
 from profiler_daemon.records import DEFAULT_SOCKET
-from support import ROOT, needs_program, needs_root, run, wait_for
+from support import OPTIONAL, ROOT, SHARED, needs_program, needs_root, run, wait_for
 from support.booted import UNIT, Booted
 from support.daemons import Client, load, of_type, rows
 from support.nvml import CRASH, HANG, LOST, NO_PERMISSION, NOT_LOADED, UNKNOWN, UNSUPPORTED, StandIn, build
@@ -200,6 +204,78 @@ def test_a_library_without_gpus_is_unavailable(nvml, read, code, reason):
     nvml.fail(0, code, "init")
     with pytest.raises(UnavailableError, match=reason):
         read()
+
+
+@pytest.mark.parametrize("version", ["outline", "11.4.1", "11.5.3"])
+def test_pypis_old_pynvml_does_not_hide_nvidias(read, tmp_path, monkeypatch, version):
+    real = SHARED / f"packages/pynvml-{version}/pynvml"
+    if version == "outline":
+        (tmp_path / "pynvml").mkdir()
+        (tmp_path / "pynvml/__init__.py").write_text("NVML_ERROR_NOT_SUPPORTED = 3")
+    elif real.exists():
+        shutil.copytree(real, tmp_path / "pynvml")
+    else:
+        pytest.skip(f"{OPTIONAL}pynvml {version} is not in ../shared/packages")
+    shutil.copy(importlib.util.find_spec("pynvml").origin, tmp_path)  # As pip leaves them, side by side.
+    monkeypatch.syspath_prepend(tmp_path)
+    reading = read()
+    assert (reading.values[1]["memory_used_bytes"], reading.lacks) == (2 * GIB, {})
+
+
+def test_a_binding_that_is_too_old_is_named_with_the_remedy(read, tmp_path, monkeypatch):
+    (tmp_path / "pynvml.py").write_text("NVML_ERROR_NOT_SUPPORTED = 3")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(UnavailableError, match="--force-reinstall nvidia-ml-py"):
+        read()
+
+
+IMPATIENT = """\
+import sys
+from profiler_daemon.collectors.base import Roots, Sheet
+from profiler_daemon.collectors.nvidia import collector
+from profiler_daemon.config.schema import NvidiaSettings
+collector._IDLE = collector._REOPEN_WAIT = 100_000_000
+nvidia = collector.NvidiaCollector(NvidiaSettings(), Roots())
+for _ in sys.stdin:
+    nvidia.sample(sheet := Sheet(), [])
+    print(*sorted({key for rows in sheet.rows.values() for key in rows.keys}), *sheet.unavailable, flush=True)
+"""
+
+
+def test_nvml_is_closed_while_nobody_reads_and_then_finds_the_gpus_anew(nvml):
+    control = nvml.control
+    with subprocess.Popen([sys.executable, "-c", IMPATIENT], stdin=-1, stdout=-1, bufsize=0) as child:
+
+        def read():
+            child.stdin.write(b"\n")
+            return child.stdout.readline().decode().split()
+
+        wait_for(lambda: read() == ["0", "1"])
+        wait_for(lambda: control.closes == control.opens)
+        control.gpus, control.open_delay, before = 3, 900_000, control.opens
+        assert read() == ["start"]
+        wait_for(lambda: control.closes == control.opens > before)  # Nobody came back for it.
+        control.open_delay = 0
+        wait_for(lambda: read() == ["0", "1", "2"])
+
+
+def test_turning_it_off_lets_go_of_the_gpus_until_it_is_turned_on(nvml, start_daemon):
+    daemon = start_daemon("collectors: {nvidia: {enabled: true}}")
+
+    def holders():
+        family = [psutil.Process(daemon.pid), *psutil.Process(daemon.pid).children()]
+        return [each for each in family if any(probe.LIBRARY in part.path for part in each.memory_maps())]
+
+    wait_for(lambda: daemon.status()["collectors"]["nvidia"]["state"] == "ok" and nvml.calls(0, "memory"))
+    (holder,) = holders()
+    original = daemon.config.read_text()
+    daemon.config.write_text(original.replace("enabled: true", "enabled: false"))
+    os.kill(daemon.pid, signal.SIGHUP)
+    wait_for(lambda: not holder.is_running())
+    assert holders() == []
+    daemon.config.write_text(original)
+    os.kill(daemon.pid, signal.SIGHUP)
+    wait_for(lambda: nvml.control.opens == 2)
 
 
 def test_the_probe_looks_where_the_loader_does(library, tmp_path, monkeypatch):

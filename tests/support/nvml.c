@@ -12,15 +12,16 @@
 
 typedef unsigned u32;
 typedef unsigned long long u64;
-enum { OK, INVALID = 2, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL, NOT_LOADED = 9, TIMEOUT, HANG = -1, CRASH = -2 };
+enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL, NOT_LOADED = 9, TIMEOUT, HANG = -1, CRASH = -2 };
 enum { CALLS, CALL_COUNT }; /* The builder defines CALLS as the list of names. */
 
 static volatile struct {
     int64_t gpus, step, reasons, pids[2];
     struct { int64_t mig, xids, faults[CALL_COUNT], calls[CALL_COUNT]; } gpu[8];
     int64_t sm_clock; /* Of GPU 1, in MHz, unless it is 0. */
+    int64_t opens, closes, open_delay; /* The delay is in microseconds. */
 } *control;
-static int is_writable;
+static int is_writable, references;
 
 typedef struct { int index; } Gpu;
 static Gpu gpus[8];
@@ -38,7 +39,7 @@ static int fault(int index, int call) {
     }
     return code;
 }
-#define ENTER(index, call) do { int code = fault(index, CALL_##call); if (code) return code; } while (0)
+#define ENTER(index, call) do { int code = references ? fault(index, CALL_##call) : UNINITIALIZED; if (code) return code; } while (0)
 
 int nvmlInitWithFlags(u32 flags) {
     const char *path = getenv("NVML_STAND_IN");
@@ -47,9 +48,17 @@ int nvmlInitWithFlags(u32 flags) {
     if (fd < 0 && (!path || (fd = open(path, O_RDONLY)) < 0)) return NOT_LOADED;
     control = mmap(0, sizeof *control, PROT_READ | (is_writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
     close(fd);
-    return fault(0, CALL_init);
+    usleep(control->open_delay);
+    int code = fault(0, CALL_init);
+    if (!code) references++;
+    if (!code && is_writable) control->opens++;
+    return code;
 }
-int nvmlShutdown(void) { return OK; }
+int nvmlShutdown(void) {
+    references--;
+    if (is_writable) control->closes++;
+    return OK;
+}
 const char *nvmlErrorString(int code) { return "stand-in error"; }
 int nvmlDeviceGetCount_v2(u32 *count) { *count = control->gpus; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(u32 index, Gpu **gpu) {

@@ -23,6 +23,9 @@ class _Control(ctypes.Structure):
         ("pids", _Int * 2),
         ("gpu", _Gpu * 8),
         ("sm_clock", _Int),
+        ("opens", _Int),
+        ("closes", _Int),
+        ("open_delay", _Int),
     )
 
 
