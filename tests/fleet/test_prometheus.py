@@ -18,6 +18,7 @@ from support.daemons import Daemon
 from support.jobs import BUSY, running
 from support.nvml import StandIn, build
 from support.prometheus import Network, Server, Switch
+from support.reporter import attached_job
 
 pytestmark = [
     pytest.mark.system,
@@ -168,6 +169,32 @@ def test_a_stopped_daemon_shows_as_missing(fleet):
     assert re.search(rf"Not reporting: .*{HOSTS[2]} +down", top(fleet.switch).stdout, re.DOTALL)
     fleet.server.scrape(HOSTS[:2])
     wait_until(lambda: missing() == {HOSTS[2]: "gone"})
+
+
+def test_jobs_with_no_id_keep_their_own_step_times(tmp_path):
+    dashboard = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
+    (panel,) = (each for each in dashboard["panels"] if each["title"] == "Step time")
+    drawn = [re.sub(r"\$(job_id|instance)", ".*", each["expr"]) for each in panel["targets"]]
+    with contextlib.ExitStack() as stack:
+        network = stack.enter_context(contextlib.closing(Network()))
+        with network.entered():
+            daemon = Daemon(tmp_path, 'prometheus: {listen: "127.0.0.1:9779"}')
+        stack.callback(daemon.stop)
+        server = Server(network, tmp_path, ["127.0.0.1"])
+        stack.callback(server.stop)
+        quick, slow = (stack.enter_context(attached_job(daemon)) for _ in range(2))
+        for job, seconds in ((quick, 0.01), (slow, 1)):
+            job.do(f"import threading; loop = lambda: any((time.sleep({seconds}), step())[0] for _ in range(10**6))")
+            job.do("threading.Thread(target=loop, daemon=True).start()")
+
+        def are_apart(query):
+            found = {int(row["metric"].get("pid", 0)): float(row["value"][1]) for row in server.query(query)}
+            return found.keys() == {quick.pid, slow.pid} and found[quick.pid] < 0.9 < found[slow.pid]
+
+        for query in ("rank:profiler_daemon_job_step_seconds:mean5m", *drawn):
+            wait_until(lambda query=query: are_apart(query.replace("$__rate_interval", "1m")))
+        notes = json.loads(top(network, "--json").stdout)["notes"]
+        assert "Jobs with no id: 2 processes have no rank, and so no peers." in notes
 
 
 def test_top_reaches_a_prometheus_that_has_tls_and_a_password(tmp_path):

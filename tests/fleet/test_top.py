@@ -23,6 +23,7 @@ def fleet(ranks=(), hosts=(), gpus=False, job="7", **more):
     answers = defaultdict(list, more)
     for rank, parts in enumerate(ranks):
         labels = {"instance": f"n{rank}", "job_id": job, "rank": str(parts.pop("rank", rank))}
+        labels |= parts.pop("labels", {})
         for name, value in {"steps": 1, "step_seconds": 1, **parts, **({"busy_gpu": 1} if gpus else {})}.items():
             answers[name].append(Sample(labels, value))
     for index, figures in enumerate(hosts):
@@ -70,6 +71,17 @@ def test_ranks_that_cannot_be_compared_get_a_note():
     found = fleet([{"data": 0, "rank": 0}, {"data": 0.9, "rank": 0}, {"steps": 0}])
     assert found.ranks == []
     assert ["1 rank ended no step" in found.notes[0], "ranks repeat" in found.notes[1]] == [True, True]
+
+
+def test_jobs_with_no_id_on_one_host_stay_apart():
+    def alone(pid, **more):
+        return {"data": 0.9, "rank": "", "labels": {"instance": "n0", "pid": pid}, **more}
+
+    found = fleet([{"data": 0}, {"data": 0.5}, alone("11"), alone("12"), alone("13", steps=0)], job="")
+    assert (len(found.ranks), flagged(found.ranks)) == (2, [("n1", "data")])
+    assert ["1 rank ended no step" in found.notes[0], "2 processes have no rank" in found.notes[1]] == [True, True]
+    found = fleet([{"data": 0}, {"data": 0.5}, alone("11", rank=0)], job="")
+    assert found.ranks == [] and "ranks repeat" in found.notes[0]
 
 
 def test_a_host_is_shown_with_its_figure_and_its_peers():

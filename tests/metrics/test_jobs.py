@@ -1,11 +1,15 @@
+import contextlib
 import math
 import os
+from functools import partial
 
 import pytest
 
-from support import wait_for
+from profiler_daemon.daemon.metrics.jobs import MOST_IDENTITIES
+from support import OTHER_USER, USER, as_user, needs_root, wait_for
 from support.daemons import of_type
 from support.jobs import running
+from support.reporter import reporter
 
 COUNT = "job_step_seconds_count"
 JOB = """
@@ -53,6 +57,47 @@ def test_real_jobs_that_collide_stay_apart_and_overflow_is_counted(serve):
                 assert not any(name.startswith(("process_", "cgroup_")) for name in served.scrape())
                 second.kill()
                 wait_for(lambda: served.value(COUNT, pid=str(os.getpid())) == 1)
+
+
+@needs_root
+@pytest.mark.parametrize("bound", ["max_jobs", "max_series"])
+def test_a_user_who_holds_every_slot_gives_way_to_another(serve, bound):
+    names = ("perf", "host", "nvidia", "amd", "rdma", "rapl", "tpu", "aiu")
+    off = f"collectors: {{{', '.join(f'{name}: {{enabled: false}}' for name in names)}}}"
+    served = serve(off, {"max_jobs": "max_jobs: 3", "max_series": "max_series: 60"}[bound])
+    with contextlib.ExitStack() as stack:
+
+        def start(uid, name, attached):
+            job = stack.enter_context(reporter(served.daemon, partial(as_user, uid)))
+            job.do(f"send(type='attach', job_ids=[{name!r}]); steps(1)")
+
+            def shown():
+                page = served.scrape()
+                ids = {dict(labels)["job_id"] for labels in page.get(COUNT, ())}
+                return len(ids) + page["omitted_jobs"][()] == attached and ids
+
+            return wait_for(shown)
+
+        assert [start(USER, name, count) for count, name in enumerate("abcd", 1)][-1] == set("abc")
+        assert start(OTHER_USER, "x", 5) == set("abx")
+        assert start(OTHER_USER, "y", 6) == set("abx")
+
+
+@pytest.mark.parametrize("reconnects", [False, True])
+def test_a_job_that_keeps_changing_its_id_goes_by_its_pid(serve, reconnects):
+    served, seen = serve(), set()
+    with contextlib.ExitStack() as stack:
+        attached = stack.enter_context(served.attach())
+        for index in range(MOST_IDENTITIES + 4):
+            if reconnects:
+                stack.close()
+                wait_for(lambda: COUNT not in served.scrape())
+                attached = stack.enter_context(served.attach())
+            attached.send(type="attach", job_ids=[f"try{index}"])
+            attached.steps(0.1, dropped=1)
+            wait_for(lambda index=index: served.value("lost_records_total", source="steps") == index + 1)
+            seen.update(served.scrape()[COUNT])
+    assert seen == {(("pid", str(os.getpid())),), *((("job_id", f"try{index}"),) for index in range(MOST_IDENTITIES))}
 
 
 def test_without_job_labels_the_sums_outlive_the_jobs(serve):
