@@ -8,6 +8,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
+import msgpack
 import pytest
 
 from support import COMMAND, OTHER_USER, USER, as_user, cli, needs_root, wait_for
@@ -188,6 +189,13 @@ def test_each_job_of_a_recording_has_its_own_count(daemon, tmp_path):
     report = json.loads(cli("report", tmp_path / "past", "--json").stdout)
     assert {run["pid"]: run["lost_steps"] for run in report["runs"]} == {first.pid: 102, second.pid: 0}
     assert any(note.startswith(f"Process {third.pid} has no step here. 30 steps") for note in report["notes"])
+    # The first release's gaps do not say whose they are.
+    old = [
+        {key: value for key, value in each.items() if (each["type"], key) != ("gap", "pid")}
+        for each in load(tmp_path / "past")
+    ]
+    (tmp_path / "old").write_bytes(b"".join(map(msgpack.packb, old)))
+    assert "Of all its jobs, 32 steps were lost" in cli("report", tmp_path / "old").stdout
 
 
 @needs_root

@@ -40,10 +40,10 @@ def runs_of_recording(recording: Recording) -> list[Run]:
         own = gaps.pop(spans.pid, []) + (gaps.pop(None, []) if is_alone else [])
         runs.append(_run(recording, spans, processes, own, is_alone))
     for pid, others in gaps.items():
-        if pid is not None:
-            notes = lost_steps.describe(lost_steps.by_reason(others))
-            for run in runs:
-                run.notes += [f"Process {pid} has no step here. {note}" for note in notes]
+        whose = "Of all its jobs," if pid is None else f"Process {pid} has no step here."
+        notes = [f"{whose} {note}" for note in lost_steps.describe(lost_steps.by_reason(others))]
+        for run in runs:
+            run.notes += notes
     return runs
 
 
