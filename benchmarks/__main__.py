@@ -13,6 +13,7 @@ NAMES = [
     "counting",
     "rings",
     "threads",
+    "crowd",
     "rest",
     "scrape",
     "trigger",

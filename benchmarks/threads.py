@@ -11,11 +11,11 @@ from benchmarks.targets import target
 ROUNDS, SECONDS = 5, 1.1  # Each window holds one of the follower's checks against /proc, which come a second apart.
 FEW, MANY = 100, 1000
 EVENTS = ["page-faults", "context-switches"]
-# Left to itself the daemon changes strategy between the two sizes, so one that it keeps is measured too.
+# Left to itself the daemon sheds most of 1,000 threads, which `crowd` measures. A named strategy follows them all.
 CASES = {
-    "per op": ("", True),
+    "per op": ("collectors: {perf: {strategy: inherit, descriptors: 1000000}}", True),
     "per op, by thread": ("collectors: {perf: {strategy: thread}}", True),
-    "counted": ("", False),
+    "counted": ("collectors: {perf: {strategy: thread}}", False),
 }
 
 

@@ -1,7 +1,7 @@
 """What a collector is.
 
 A `Collector` is shared by all clients and read at an interval, on a thread of its own. A `Follower`
-belongs to one subscription, watches its threads, and runs in the daemon's loop, so it must not block.
+belongs to one subscription and watches its threads. It shares a thread with its user's other followers.
 """
 
 from array import array
@@ -95,14 +95,15 @@ class Follower(Protocol):
     def poll(self, final: bool = False) -> None:
         """Emit all that has happened so far."""
 
-    def cost(self) -> Cost: ...
+    def cost(self) -> Cost:
+        """From any thread."""
 
     def close(self) -> None:
         """Release everything. Emits nothing."""
 
 
 class Watcher(Protocol):
-    """The part of the daemon's loop that followers use."""
+    """The part of its thread's loop that a follower uses."""
 
     def watch_edges(self, fd: int, callback: Callable[[], None]) -> None: ...
 

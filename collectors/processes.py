@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 GONE = (FileNotFoundError, ProcessLookupError)
@@ -94,6 +95,25 @@ def list_threads(pid: int) -> list[int]:
         return []
 
 
+def cpu_times(pid: int, threads: Iterable[int]) -> dict[int, int]:
+    """The nanoseconds that each has spent on a CPU, less those that have gone."""
+    found = {}
+    for tid in threads:
+        try:
+            if _HAS_SCHEDSTAT and (total := int(read(f"/proc/{pid}/task/{tid}/schedstat").split()[0])):
+                found[tid] = total
+            else:  # Coarser and slower. Before Linux 5.14, schedstat can be switched off, and reads as zeros.
+                found[tid] = sum(map(int, stat_fields(f"/proc/{pid}/task/{tid}/stat")[11:13])) * _TICK
+        except (*GONE, IndexError):
+            continue
+    return found
+
+
+def with_children(pid: int, threads: Iterable[int]) -> set[int]:
+    """The threads that `list_children` must be given to find all that these have."""
+    return {tid for tid in threads if list_children(pid, [tid])} if _HAS_CHILDREN_FILE else set()
+
+
 def list_children(pid: int, threads: list[int]) -> list[int]:
     if not _HAS_CHILDREN_FILE:
         import psutil
@@ -111,4 +131,6 @@ def list_children(pid: int, threads: list[int]) -> list[int]:
     return children
 
 
+_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
+_HAS_SCHEDSTAT = os.path.exists("/proc/self/schedstat")  # CONFIG_SCHED_INFO
 _HAS_CHILDREN_FILE = os.path.exists("/proc/thread-self/children")  # CONFIG_PROC_CHILDREN

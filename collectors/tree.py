@@ -7,13 +7,18 @@ from profiler_daemon import clock, records
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import Emit
 from profiler_daemon.collectors.processes import Process, Task
+from profiler_daemon.collectors.shedding import Shedding, ThreadLimits
 from profiler_daemon.units import SECOND
 
 
 class Tree:
     """Holds who is followed, and tells the subscriber with `task` records."""
 
-    def __init__(self, root: Process, may_see: Callable[[Process], bool], emit: Emit) -> None:
+    def __init__(
+        self, root: Process, may_see: Callable[[Process], bool], emit: Emit, limits: ThreadLimits | None = None
+    ) -> None:
+        self.shedding = Shedding(limits, emit)
+        self._listed = 0
         self.root = root
         self.may_see = may_see
         self.processes: dict[int, Process] = {}
@@ -27,8 +32,9 @@ class Tree:
         self._depth = len(task.pids) - 1 if task else 0  # The job's pid namespace, counted from ours.
 
     def find(self, *, new_children: bool = True) -> dict[int, tuple[int, Process]]:
-        """Every thread that /proc lists now, with its pid and process. Orphans stay in."""
-        found = {}
+        """Every thread that /proc lists now and that is not shed, with its pid and process. Orphans stay in."""
+        found, now = {}, clock.now()
+        since, self._listed = self._listed or now, now
         pending = [self.root.pid, *self.processes]
         seen = {os.getpid()}  # A private daemon can be its job's child.
         while pending:
@@ -46,10 +52,16 @@ class Tree:
             # A listing can skip a live thread while others exit.
             unlisted = self._members.get(pid, set()).difference(threads)
             threads += [tid for tid in unlisted if os.path.exists(f"/proc/{pid}/task/{tid}")]
+            threads, parents = self.shedding.select(pid, threads, since)
             found.update(dict.fromkeys(threads, (pid, process)))
             if new_children:
-                pending += processes.list_children(pid, threads)
+                pending += processes.list_children(pid, parents)
+        if self.shedding.is_active:
+            self.shedding.keep_only({*self.processes, *(pid for pid, _ in found.values())}, now)
         return found
+
+    def has_processes(self) -> bool:
+        return any(map(self.is_visible, (self.root, *self.processes.values())))
 
     def is_visible(self, process: Process) -> bool:
         """Whether it still is the same process, and still the subscriber's to see."""
@@ -64,9 +76,7 @@ class Tree:
     def add(self, tid: int, process: Process, since: int, task: Task | None, **details: object) -> None:
         """`task` is None for a thread that ended before /proc could be read."""
         pid = process.pid
-        self.threads[tid] = pid
-        self.processes[pid] = process
-        self._members.setdefault(pid, set()).add(tid)
+        self._insert(tid, process)
         record = {"type": "task", "key": tid, "process": pid, "start": since, **details}
         if task:
             record.setdefault("parent", task.parent)
@@ -81,15 +91,34 @@ class Tree:
         self._emit(records.packet({"type": "task", "key": tid, "process": self.threads[tid], "name": name}))
 
     def remove(self, tid: int, time: int) -> None:
-        pid = self.threads.pop(tid, None)
-        if pid is None:
+        if tid not in self.threads:
             return
-        self._members[pid].discard(tid)
-        if not self._members[pid]:
-            del self._members[pid], self.processes[pid]
+        pid = self._delete(tid)
         record = {"type": "task", "key": tid, "process": pid, "end": time}
         self.on_task(record)
         self._emit(records.packet(record))
+        if pid not in self.processes:
+            self.shedding.forget(pid, time)
+
+    def copy_change(self, record: records.Record, process: Process | None) -> None:
+        """Apply what another thread's tree gave to its `on_task`. Emits nothing."""
+        if "end" in record:
+            self._delete(record["key"])
+        elif process:
+            self._insert(record["key"], process)
+        self.on_task(record)
+
+    def _insert(self, tid: int, process: Process) -> None:
+        self.threads[tid] = process.pid
+        self.processes[process.pid] = process
+        self._members.setdefault(process.pid, set()).add(tid)
+
+    def _delete(self, tid: int) -> int:
+        pid = self.threads.pop(tid)
+        self._members[pid].discard(tid)
+        if not self._members[pid]:
+            del self._members[pid], self.processes[pid]
+        return pid
 
     def threads_of(self, pid: int) -> list[int]:
         return list(self._members.get(pid, ()))
@@ -98,6 +127,7 @@ class Tree:
         """Match /proc, for a follower that hears of no forks and exits. Returns the new threads."""
         found = self.find(new_children=self._may_have_new_children())
         now = clock.now()
+        self.shedding.poll(now)
         for tid in self.threads.keys() - found.keys():
             self.remove(tid, now)
         new = []

@@ -62,7 +62,8 @@ class Following:
             self._job.emit(thread_times(self.tree))
 
     def cost(self) -> Cost:
-        return self._follower.cost() if self._follower else Cost()
+        follower = self._follower
+        return follower.cost() if follower else Cost()
 
     def close(self) -> None:
         follower, self._follower = self._follower, None

@@ -72,6 +72,11 @@ class Loop:
     def stop(self) -> None:
         self._running = False
 
+    def close(self) -> None:
+        self._epoll.close()
+        os.close(self._wake_read)
+        os.close(self.wake_fd)
+
     def run(self) -> None:
         # After a sleep the caches are cold, and each call here costs microseconds. So it makes few.
         while self._run_posted() if self._posted else self._running:

@@ -1,22 +1,26 @@
 """Holds the daemon's parts together, and gives each request to its part."""
 
 import contextlib
+import fcntl
+import functools
 import logging
 import os
 import resource
 import socket
+import sys
 from collections.abc import Callable
 
 from profiler_daemon import __version__, clock, jobs, records
 from profiler_daemon.collectors.base import Roots
-from profiler_daemon.collectors.busy import BusyFinder
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.config.values import group_id
 from profiler_daemon.daemon import status
 from profiler_daemon.daemon.acceptor import Acceptor
 from profiler_daemon.daemon.budgets import Budgets
+from profiler_daemon.daemon.busy_processes import BusyProcesses
 from profiler_daemon.daemon.connection import Connection
+from profiler_daemon.daemon.follower_threads import FollowerThreads
 from profiler_daemon.daemon.history import History
 from profiler_daemon.daemon.hub import Hub
 from profiler_daemon.daemon.loop import Loop
@@ -46,31 +50,33 @@ from profiler_daemon.units import SECOND
 log = logging.getLogger(__name__)
 
 _TICK = 2 * SECOND
+_SWITCH_INTERVAL = 0.001  # Seconds that the loop waits for the GIL after each system call, while a follower is busy.
+_DESCRIPTOR_TABLE = 16384
 
 
 class Server:
     def __init__(
         self, listener: socket.socket, settings: Settings, only_uid: int | None = None, roots: Roots | None = None
     ):
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        _make_room_for_descriptors(listener)
+        sys.setswitchinterval(_SWITCH_INTERVAL)
         self.loop = Loop()
         self.config_error = ""  # Why the last reload failed.
         self._started = clock.now()
         self._only_uid, self._roots = only_uid, roots or Roots()
         self._budgets = Budgets()
         self._history = History()
-        self._finder = BusyFinder()
+        self._busy = BusyProcesses(self.loop, self._keep_busy)
+        self._threads = FollowerThreads(self.loop)
         self._hub = Hub(self.loop, self._roots)
         self._hub.add(self._history)
         self._waits = Waits(self.loop, self._roots)
         self._roster = Roster(self.loop, self._hub, self._share_spans)
-        self._triggers = Triggers(self._hub, self._roster, self._connect_as)
+        self._triggers = Triggers(self.loop, self._hub, self._roster, self._connect_as)
         self._metrics = Endpoint(self.loop, self._hub, self._waits, self._roster)
         self._acceptor = Acceptor(self.loop, listener, self._admit)
         self.on_tick: list[Callable[[], None]] = [self._hub.supervise, self._history.tick, self._find_busy]
         self.on_tick += [self._roster.tick, self._triggers.tick, self._waits.tick, self._metrics.tick]
-        self._found_at = 0
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -116,18 +122,15 @@ class Server:
         for callback in self.on_tick:
             self.loop.soon(callback)
 
-    def _find_busy(self, even_without_history: bool = False) -> None:
-        wanted = self.settings.history
-        busy = []
-        if wanted.processes and (wanted.duration or even_without_history):
-            if clock.now() - self._found_at >= SECOND:
-                self._found_at = clock.now()
-                with contextlib.suppress(OSError):  # No descriptor is left, which the collectors report.
-                    self._finder.step()
-            busy = self._finder.busiest(wanted.processes) if wanted.duration else []
+    def _keep_busy(self, busy: list[Process]) -> None:
+        busy = busy if self.settings.history.duration else []
         if set(busy) != set(self._history.busy):
             self._history.busy = busy
             self._hub.pace()
+
+    def _find_busy(self) -> None:
+        wanted = self.settings.history
+        self._busy.refresh(wanted.processes if wanted.duration else 0)
 
     def _admit(self, sock: socket.socket) -> None:
         with contextlib.ExitStack() as undo:
@@ -179,7 +182,8 @@ class Server:
             self._recall(connection, request)
         elif isinstance(request, Status):
             asked = request.pid and _target(connection, request.pid)
-            self._hub.refresh(lambda: self._status(connection, request, asked or None), age=records.FOREVER)
+            answer = functools.partial(self._status, connection, request, asked or None)
+            self._hub.refresh(lambda: self._busy.refresh(self.settings.history.processes, answer), age=records.FOREVER)
         else:
             raise RefusedError("bad_request", "send `attach` first.")
 
@@ -195,6 +199,7 @@ class Server:
         self._budgets.check_subscription(peer)
         subscription = connection.holder = Subscription(
             *(request, target, connection, self._hub, self.loop, self.settings, self._roots, self._waits),
+            self._threads,
             lambda: self._budgets.spare(peer),
         )
         subscription.before_leaving = self._roster.catch_up
@@ -233,7 +238,6 @@ class Server:
         self._hub.refresh(lambda: connection.stream(self._history.replay(connection.peer, request.last, pid)))
 
     def _status(self, connection: Connection, request: Status, asked: Process | None) -> None:
-        self._find_busy(even_without_history=True)
         record = status.of_daemon(
             status.Parts(self._hub, self._waits, self._history, self._roster, self._triggers.rules, self._metrics),
             connection.peer,
@@ -241,12 +245,20 @@ class Server:
             clients=len(self._budgets) - 1,
             config_error=self.config_error,
             followed=[each.tree.root for each in self._subscriptions() if each.tree and each.is_job],
-            busy=self._finder.busiest(self.settings.history.processes),
+            busy=self._busy.latest[: self.settings.history.processes],
             asked=asked,
             settings=self.settings if request.settings else None,
         )
         connection.send(record)
         connection.finish()
+
+
+def _make_room_for_descriptors(any_file: socket.socket) -> None:
+    """Growing the table stalls each thread that opens a file for tens of milliseconds, unless there is only one."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    with contextlib.suppress(OSError):
+        os.close(fcntl.fcntl(any_file, fcntl.F_DUPFD_CLOEXEC, min(hard, _DESCRIPTOR_TABLE) - 1))
 
 
 def _target(connection: Connection, pid: int | None) -> Process:

@@ -3,10 +3,13 @@
 import contextlib
 import logging
 import signal
+from collections.abc import Callable
 
 from profiler_daemon import __version__
 from profiler_daemon.collectors.base import Roots
 from profiler_daemon.config import loader
+from profiler_daemon.config.schema import Settings
+from profiler_daemon.daemon.background import Background
 from profiler_daemon.daemon.listener import Listener
 from profiler_daemon.daemon.server import Server
 from profiler_daemon.daemon.supervisor import Supervisor, is_journal, start_logging
@@ -36,10 +39,14 @@ def _serve(config: str | None, path: str | None, roots: Roots | None) -> None:
         server = Server(listener, settings, roots=roots)
         server.on_tick.append(supervisor.feed_watchdog)
         serving = f"listening on {listener.getsockname()!s}"
+        reader = Background(server.loop, "config")
 
         def reload() -> None:
             supervisor.notify("RELOADING=1")
-            _reload(server, config)
+            reader.run(lambda: loader.load(loader.find(config)), apply)
+
+        def apply(loaded: Callable[[], Settings]) -> None:
+            _reload(server, loaded)
             supervisor.notify("READY=1", f"STATUS={server.config_error and 'the last reload failed; '}{serving}")
 
         def stop() -> None:
@@ -55,9 +62,9 @@ def _serve(config: str | None, path: str | None, roots: Roots | None) -> None:
         server.run()
 
 
-def _reload(server: Server, config: str | None) -> None:
+def _reload(server: Server, loaded: Callable[[], Settings]) -> None:
     try:
-        settings = loader.load(loader.find(config))
+        settings = loaded()
     except ProfilerError as error:
         server.config_error = str(error)
         log.error("the config was not reloaded, and the old settings stay in force:\n%s", error)

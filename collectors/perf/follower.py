@@ -34,6 +34,7 @@ _DERIVED = {
 }
 _NOT_YET = "a new thread's events were not open yet"
 _DETACHED = "the kernel detached its events, as it does at a setuid exec. Set collectors.perf.strategy to cpu."
+_CROWDED = "the job made so many threads that its events were opened again, on fewer of them"
 _PF_EXITING = 4
 # Opening events slows the thread too. Past this many births in one poll, only those that live to the next get them.
 _PROMPT_BIRTHS = 64
@@ -108,7 +109,9 @@ class PerfFollower:
 
     def poll(self, final: bool = False) -> None:
         now = clock.now()
-        if not final and not self._lost_tasks and now - self._reconciled < SECOND:
+        shedding = self._tree.shedding
+        may_be_crowded = self._births > _PROMPT_BIRTHS and not shedding.is_active
+        if not (final or self._lost_tasks or may_be_crowded) and now - self._reconciled < SECOND:
             self._tap.drain(final)
         else:
             self._reconcile(final)
@@ -118,12 +121,20 @@ class PerfFollower:
         for start in deferred.values():
             start()
         self._sampler.drain(final)
-        if not isinstance(self._tap, ThreadTap) and (cpus := online_cpus(self._job.roots.sys)) != self._cpus:
-            self.close()
-            self._open(cpus)
-            self._emit(records.gap("perf", self._whole_until, clock.now(), "a CPU went online or offline"))
+        if not isinstance(self._tap, ThreadTap):
+            if (cpus := online_cpus(self._job.roots.sys)) != self._cpus:
+                self._reopen(cpus, self._whole_until, "a CPU went online or offline")
+            elif shedding.is_active and not final:
+                self._reopen(cpus, now, _CROWDED, count=0)
+        shedding.poll(self._whole_until)
         self._describe()
         self._whole_until = now
+
+    def _reopen(self, cpus: frozenset[int], since: int, reason: str, count: int | None = None) -> None:
+        self._sampler.drain(final=True)
+        self.close()
+        self._open(cpus)
+        self._emit(records.gap("perf", since, clock.now(), reason, count=count))
 
     def cost(self) -> Cost:
         sharers = max(1, len(self._tap.listeners))
@@ -142,7 +153,7 @@ class PerfFollower:
         self._reconciled, self._lost_tasks = clock.now(), False
         found = self._tree.find()
         self._tap.drain(final)
-        for tid in known - found.keys():
+        for tid in known - found.keys():  # It has ended, or has been shed.
             self._end(tid, self._whole_until)
         known.update(self._tree.threads, self._deferred)
         unknown = {tid for tid in found.keys() - known if _is_live(found[tid][0], tid)}
@@ -156,7 +167,7 @@ class PerfFollower:
             self._emit(records.gap("perf", since, end, reason, count=None if detached else 0, key=tid))
 
     def _receive(self, batches: list[Batch]) -> None:
-        """The tap calls this, also from the loop and on another subscription's behalf, so it must not raise."""
+        """The tap calls this, also from its watcher and on another subscription's behalf, so it must not raise."""
         try:
             lingering, self._ended = self._ended, {}
             tasks = [batch for batch in batches if batch.stream == TASKS]
@@ -241,6 +252,8 @@ class PerfFollower:
             self._adopt(process.pid, process, time)
 
     def _born(self, tid: int, process: Process, time: int, parent: int) -> None:
+        if not self._tree.shedding.admit(process.pid, tid):
+            return
         self._births += 1
         if self._births <= _PROMPT_BIRTHS:
             self._adopt(tid, process, time, parent)
@@ -252,7 +265,8 @@ class PerfFollower:
 
     def _adopt(self, tid: int, process: Process, born: int | None = None, parent: int = 0) -> None:
         """Start on a thread: one that has just been `born`, or one that was found."""
-        if tid not in self._tree.threads and self._add(tid, process, born, parent):
+        is_wanted = tid not in self._tree.threads and self._tree.shedding.admit(process.pid, tid)
+        if is_wanted and self._add(tid, process, born, parent):
             self._sample(tid, born)
 
     def _add(self, tid: int, process: Process, born: int | None, parent: int) -> bool:

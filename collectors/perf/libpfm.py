@@ -24,7 +24,7 @@ _UNIT_MASK = 1
 _NOT_FOUND, _BAD_MASK, _BAD_ATTRIBUTE = -4, -6, -8
 _MOST_PMUS = 2048  # The header's own bound grows with each release.
 _ATTR = struct.Struct("=I4xQ24xQ8xQQ")  # perf_event_attr's type, config, flags, config1 and config2.
-_lock = threading.Lock()  # The library is not thread-safe, and both the loop and the perf collector encode.
+_lock = threading.Lock()  # The library is not thread-safe, and followers and the perf collector encode.
 
 
 class _Pmu(ctypes.Structure):

@@ -1,4 +1,4 @@
-"""Keeps the slow close of a tracepoint out of the daemon's loop.
+"""Keeps the slow close of a tracepoint from holding up other followers.
 
 Closing the host's last event on a tracepoint waits for every CPU to leave the probe, which takes tens of
 milliseconds. Any other close is quick. So a spare, disabled event is held a little longer, and a thread closes that.

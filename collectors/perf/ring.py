@@ -42,18 +42,18 @@ def _fenced(
 ) -> tuple[Callable[[int], int], Callable[[int, int], None]]:
     """Without libatomic: releasing a lock and taking it again is a full barrier."""
     lock = threading.Lock()
-    lock.acquire()
 
     def fenced_load(address: int) -> int:
-        value = load(address)
-        lock.release()
-        lock.acquire()
-        return value
+        with lock:
+            value = load(address)
+        with lock:
+            return value
 
     def fenced_store(address: int, value: int) -> None:
-        lock.release()
-        lock.acquire()
-        store(address, value)
+        with lock:
+            pass
+        with lock:
+            store(address, value)
 
     return fenced_load, fenced_store
 

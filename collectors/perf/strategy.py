@@ -11,7 +11,7 @@ from profiler_daemon.collectors.perf.taps import CpuTap, InheritedTap, RingMemor
 from profiler_daemon.collectors.processes import read_task
 
 _ATTEMPTS = 4
-_shared: dict[object, CpuTap] = {}
+_shared: dict[object, CpuTap] = {}  # Each key holds a watcher, and only that one's thread uses the tap.
 
 
 def open_tap(job: Assignment, streams: Sequence[Stream], cpus: frozenset[int], *, sampled: bool) -> Tap:
@@ -26,6 +26,8 @@ def open_tap(job: Assignment, streams: Sequence[Stream], cpus: frozenset[int], *
     threads = len(job.tree.find())
     fits = (threads + 2) * len(cpus) * len(streams) <= min(job.settings.descriptors, job.spare())
     fits = fits and all(stream.inheritable for stream in streams)
+    if job.tree.shedding.is_active:  # Under the others, the threads that are shed would still pay for their records.
+        strategy = "thread"
     if strategy in ("auto", "inherit") and fits and (inherited := _inherit(job, streams, cpus, memory)):
         return inherited
     if strategy in ("auto", "cpu") and access.why_not_host_wide(job.roots.sys) is None:
@@ -38,7 +40,7 @@ def open_tap(job: Assignment, streams: Sequence[Stream], cpus: frozenset[int], *
 def release(tap: Tap) -> None:
     if not tap.listeners:
         tap.close()
-        for key in [key for key, shared in _shared.items() if shared is tap]:
+        for key in [key for key, shared in _shared.copy().items() if shared is tap]:
             del _shared[key]
         heap.give_back()
 

@@ -48,7 +48,8 @@ class Tap:
         """The thread has ended and its records were taken."""
 
     def descriptors(self) -> int:
-        return sum(len(channel.fds) + 1 for channels in self._channels.values() for channel in channels)
+        """From any thread."""
+        return sum(len(channel.fds) + 1 for channels in self._channels.copy().values() for channel in channels)
 
     def drain(self, final: bool = False) -> None:
         channels = [channel for channels in self._channels.values() for channel in channels]
@@ -122,7 +123,7 @@ class InheritedTap(Tap):
 
 
 class CpuTap(Tap):
-    """Shared by all subscriptions with the same streams, so that eight ranks do not record the host eight times."""
+    """Shared by a user's subscriptions with the same streams, so that eight ranks record the host only once."""
 
     name = "cpu"
 

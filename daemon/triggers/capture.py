@@ -56,12 +56,18 @@ class Capture:
         self._connection = subscription.connection
         self._timer: Timer | None = None
         self._is_done = False
-        self._lead = max(0, (request.start_at or 0) - time.time_ns())
         subscription.hurry()
         subscription.before_end = self._ending
         self._connection.on_close.append(self._release)
 
+    @property
+    def _lead(self) -> int:
+        return max(0, (self._request.start_at or 0) - time.time_ns())
+
     def start(self) -> None:
+        self._subscription.when_open(self._begin)
+
+    def _begin(self) -> None:
         unseen = "Its steps cannot be seen, so this is a stretch of time. " if self._request.steps else ""
         self._count_only(unseen + _HOW_TO_GET_OPS, self._lead)
 
@@ -108,6 +114,10 @@ class AttachedCapture(Capture):
 
     def start(self) -> None:
         self._job.on_progress = self._progress
+        super().start()
+
+    def _begin(self) -> None:
+        self._first_lead = self._lead
         order = msgspec.to_builtins(self._request)
         self._job.connection.send(order | {"type": "capture", "id": self._id})
         self._expect(_FIRST_ANSWER, self._unanswered)
@@ -117,7 +127,7 @@ class AttachedCapture(Capture):
         if self._state:
             self._done(_MUTE)
         else:
-            self._count_only(_MUTE, max(-_FIRST_ANSWER, self._lead - _FIRST_ANSWER))
+            self._count_only(_MUTE, max(-_FIRST_ANSWER, self._first_lead - _FIRST_ANSWER))
 
     def _progress(self, report: Progress, fd: int | None) -> None:
         if fd is not None:
@@ -157,19 +167,24 @@ class StockCapture(Capture):
     def __init__(self, request: Trace, job: StockJob, subscription: Subscription, loop: Loop) -> None:
         super().__init__(request, job.process, subscription, loop)
         self._job = job
-        self._is_delivered = False
+        self._is_ready = False  # To answer Kineto's next poll.
 
     def start(self) -> None:
-        if self._job.trouble:
+        if not self._job.trouble:
+            self._job.on_poll = self._polled
+        super().start()
+
+    def _begin(self) -> None:
+        if self._job.on_poll != self._polled:
             self._count_only(f"There are counters and thread states only: {self._job.trouble}", self._lead)
             return
-        self._job.on_poll = self._polled
+        self._is_ready = True
         self._say("waiting")
         waited = format_duration(self._request.timeout)
         self._expect(self._request.timeout, lambda: self._fail("timed_out", f"its Kineto did not poll in {waited}."))
 
     def _polled(self, is_free: bool, send: Callable[[str], bool]) -> None:
-        if self._is_delivered:
+        if not self._is_ready:
             return
         if not is_free:
             self._fail("busy", "its profiler is in use. Try again when that has ended.")
@@ -178,7 +193,7 @@ class StockCapture(Capture):
         stem = f"{request.folder}/profiler-daemon-{os.urandom(12).hex()}"
         text, lead = config_for(request, self._job, f"{stem}.json")
         if (task := processes.read_task(pid, pid)) and send(text):
-            self._is_delivered = self._is_done = True  # If it exits now, it may have written the file.
+            self._is_ready, self._is_done = False, True  # If it exits now, it may have written the file.
             self._say("delivered", path=f"{stem}_{task.pids[-1]}.json")
             message = f"it wrote no trace in {format_duration(request.timeout)}. See its stderr, or raise --timeout."
             self._expect(lead + request.duration + request.timeout, lambda: self._fail("timed_out", message))

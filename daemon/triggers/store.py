@@ -51,15 +51,23 @@ def default_folder() -> Path:
 
 
 class Store:
-    """Safe from any thread. The loop only reads the index and opens files."""
+    """Safe from any thread but the loop's: each method may wait for the disk."""
 
     def __init__(self, state: Path) -> None:
         self.folder = state / "captures"
         self._lock = threading.Lock()
         self._index: dict[str, Saved] = {}
-        with contextlib.suppress(OSError):
-            for path in sorted(self.folder.iterdir()):
-                self._load(path)
+        self._is_scanned = False
+
+    def _scan(self) -> None:
+        if self._is_scanned:
+            return
+        with self._lock:
+            if not self._is_scanned:
+                with contextlib.suppress(OSError):
+                    for path in sorted(self.folder.iterdir()):
+                        self._load(path)
+                self._is_scanned = True
 
     def _load(self, path: Path) -> None:
         try:
@@ -76,6 +84,7 @@ class Store:
             log.warning("leaving out the capture %s: %s", path, describe(error))
 
     def all(self) -> list[Saved]:
+        self._scan()
         return sorted(self._index.copy().values(), key=lambda saved: saved.time)
 
     def open(self, saved: Saved, part: str) -> int:
@@ -84,6 +93,7 @@ class Store:
     @contextlib.contextmanager
     def adding(self, saved: Saved, quota: int) -> Iterator[Path]:
         """Yields a folder for its parts, which must fit the quota."""
+        self._scan()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=_UNFINISHED, dir=self.folder))
         try:

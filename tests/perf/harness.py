@@ -57,9 +57,9 @@ class Job:
 class Recorder:
     """Stands in for a subscription. Rings are taken only when the test polls, so it decides when they overflow."""
 
-    def __init__(self, pid, events="page-faults", sys=SYS, spare=lambda: 1 << 20, loop=None, **settings):
+    def __init__(self, pid, events="page-faults", sys=SYS, spare=lambda: 1 << 20, loop=None, limits=None, **settings):
         self.records = []
-        tree = Tree(processes.identify(pid), lambda _: True, self._emit)
+        tree = Tree(processes.identify(pid), lambda _: True, self._emit, limits)
         self.assignment = Assignment(
             tree, parse_events(events), PerfSettings(**settings), Roots(sys=sys), loop or Loop(), self._emit, spare
         )

@@ -12,6 +12,7 @@ import threading
 import time
 
 workers = {}
+_released = threading.Event()
 
 
 def timed(work, *arguments):
@@ -94,6 +95,18 @@ def ask(tid, line):
 
 def finish(tid):
     workers.pop(tid)[0].close()
+
+
+def park(threads):
+    """Start that many threads, which sleep until `release`. Returns their ids."""
+    parked = [threading.Thread(target=_released.wait, daemon=True) for _ in range(threads)]
+    for thread in parked:
+        thread.start()
+    return [thread.native_id for thread in parked]
+
+
+def release():
+    _released.set()
 
 
 def churn(threads):

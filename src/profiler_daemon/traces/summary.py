@@ -9,6 +9,7 @@ from profiler_daemon.traces.model import Recording
 
 KEY = "profilerDaemon"
 _MOST_GAPS = 20
+_SHED = "threads"  # The source of the gaps that count threads, not samples.
 _NOT_READY = "it was not running during the trace. It takes a second or two of an idle CPU to start, so record earlier."
 _PARTLY_READY = "it was starting or stopped for part of the trace, in which threads are Blocked with no reason."
 
@@ -73,8 +74,12 @@ def uncounted(summary: dict[str, Any]) -> list[str]:
 
 
 def loss_warning(summary: dict[str, Any]) -> str:
-    if not summary["lost"]:
-        return ""
-    counts = ", ".join(f"{source}: {count:,}" for source, count in summary["lost"].items())
-    reason = next((gap["reason"] for gap in summary["gaps"] if gap["source"] in summary["lost"]), "")
-    return f"Samples were lost ({counts}), and ops in those gaps lack some counts: {reason.rstrip('.')}."
+    lost, sentences = dict(summary["lost"]), []
+    if shed := lost.pop(_SHED, 0):
+        reason = summary["unavailable"].get(_SHED, "there were too many.")
+        sentences.append(f"{shed:,} threads were not followed, so sums over all threads are left out: {reason}")
+    if lost:
+        counts = ", ".join(f"{source}: {count:,}" for source, count in lost.items())
+        reason = next((gap["reason"] for gap in summary["gaps"] if gap["source"] in lost), "")
+        sentences.append(f"Samples were lost ({counts}), and ops in those gaps lack some counts: {reason.rstrip('.')}.")
+    return " ".join(sentences)

@@ -1,0 +1,154 @@
+"""Runs a subscription's follower on its user's thread, and hands what it emits to the daemon's loop, in order."""
+
+import functools
+import logging
+import queue
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from profiler_daemon import clock
+from profiler_daemon.collectors.base import Cost, Emit, Follower
+from profiler_daemon.collectors.processes import Process
+from profiler_daemon.daemon.follower_threads import FollowerThreads
+from profiler_daemon.daemon.following import Following
+from profiler_daemon.daemon.loop import Callback, Loop, Timer
+from profiler_daemon.records import Packet
+from profiler_daemon.units import MILLISECOND
+
+log = logging.getLogger(__name__)
+
+_SPARE_AGE = 50 * MILLISECOND  # Asking the daemon's loop for each of a thousand threads would be slow.
+
+
+class Polled(NamedTuple):
+    """All that happened before the time in `clock` has been emitted."""
+
+    clock: Packet
+    processes: frozenset[Process] = frozenset()
+    has_states: bool = False
+    has_exited: bool = False
+
+
+def clock_packet() -> Packet:
+    return Packet(msgspec.msgpack.encode(clock.pair()))  # It holds no text, and this packer is quicker.
+
+
+class ThreadedFollower:
+    def __init__(self, loop: Loop, threads: FollowerThreads, uid: int, emit: Emit, spare: Callable[[], Cost]) -> None:
+        """`emit` and `spare` are called in `loop`."""
+        self._loop, self._emit, self._spare = loop, emit, spare
+        self.own_loop = threads.acquire(uid)
+        self._release = functools.partial(threads.release, uid)
+        self._is_closing = self._is_abandoned = False
+        # These belong to the follower's thread.
+        self._follower: Follower | None = None
+        self._timer: Timer | None = None
+        self._pending: list[Packet | Callback] = []
+        self._allowed, self._allowed_until = Cost(), 0
+
+    # From the daemon's loop.
+
+    def start(
+        self, make: Callable[[], Follower], interval: int, polled: Callable[[Polled], None], failed: Callable[[], None]
+    ) -> None:
+        self._interval, self._polled, self._failed = interval, polled, failed
+        self.own_loop.post(functools.partial(self._open, make))
+
+    def finish(self, done: Callable[[Polled], None]) -> None:
+        """Emit the last records, and close."""
+        self._is_closing = True
+        self.own_loop.post(functools.partial(self._close, done))
+
+    def close(self) -> None:
+        """Nothing more is emitted or called."""
+        self._is_abandoned = True
+        if not self._is_closing:
+            self._is_closing = True
+            self.own_loop.post(self._close)
+
+    def cost(self) -> Cost:
+        follower = self._follower
+        return follower.cost() if follower else Cost()
+
+    def _deliver(self, items: list[Packet | Callback]) -> None:
+        for item in items:
+            if self._is_abandoned:
+                return
+            if isinstance(item, Packet):
+                self._emit(item)
+            else:
+                item()
+
+    # From the follower's thread.
+
+    def hand_over(self, item: Packet | Callback) -> None:
+        """Have the daemon's loop emit a packet, or make a call."""
+        if not self._pending:
+            self.own_loop.soon(self._flush)
+        self._pending.append(item)
+
+    def spare(self) -> Cost:
+        """How much more its user's followers may hold."""
+        held = self.cost()
+        if clock.now() >= self._allowed_until:
+            answer: queue.SimpleQueue[Cost] = queue.SimpleQueue()
+            self._loop.post(lambda: answer.put(self._spare()))
+            self._allowed = Cost(*map(int.__add__, answer.get(), held))
+            self._allowed_until = clock.now() + _SPARE_AGE
+        return Cost(*map(int.__sub__, self._allowed, held))
+
+    def _flush(self) -> None:
+        items, self._pending = self._pending, []
+        if items:
+            self._loop.post(functools.partial(self._deliver, items))
+
+    def _open(self, make: Callable[[], Follower]) -> None:
+        if self._is_abandoned:
+            return
+        self._timer = self.own_loop.call_later(0, self._tick)
+        try:
+            self._follower = make()
+            self.hand_over(functools.partial(self._polled, self._poll()))
+        except Exception:
+            log.exception("cannot open a follower")
+            self._timer.cancel()
+            self.hand_over(self._failed)
+        self._allowed_until = 0  # It did not count what the follower took while it was opening.
+        self._flush()  # Another follower may be waiting to open, which is slow.
+
+    def _tick(self) -> None:
+        if not (isinstance(self._follower, Following) and self._follower.gather()):
+            self.hand_over(functools.partial(self._polled, self._poll()))
+
+    def _poll(self, final: bool = False) -> Polled:
+        pair, follower = clock_packet(), self._follower
+        assert self._timer
+        self._timer.period = self._interval
+        if follower:
+            follower.poll(final)
+        if not isinstance(follower, Following):
+            return Polled(pair)
+        self._timer.period, tree = follower.period, follower.tree
+        has_exited = not tree.threads and not tree.has_processes()
+        return Polled(pair, frozenset(tree.processes.values()), not follower.reads_proc, has_exited)
+
+    def _close(self, done: Callable[[Polled], None] | None = None) -> None:
+        last = Polled(clock_packet())
+        try:
+            if done and self._timer:
+                last = self._poll(final=True)
+                self._flush()
+        finally:
+            follower, self._follower = self._follower, None
+            if self._timer:
+                self._timer.cancel()
+            try:
+                if follower:
+                    follower.close()
+            finally:
+                if done:
+                    self.hand_over(functools.partial(done, last))
+                self._flush()
+                self._loop.post(self._release)
