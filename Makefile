@@ -30,10 +30,10 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # Others' tools that some tests check us against. They are large, and cannot share an environment with ours.
-peers: .venv-xla/.done .venv-xprof/.done .venv-aiu/.done
+peers: .venv-xla/.done .venv-xprof/.done .venv-aiu/.done .venv-torch2.5.1/.done .venv-torch2.3.1/.done
 
 clean:
-	rm -rf $(VENV) .venv-xla .venv-xprof .venv-aiu out build dist src/*.egg-info
+	rm -rf $(VENV) .venv-xla .venv-xprof .venv-aiu .venv-torch* out build dist src/*.egg-info
 
 $(VENV)/.venv:
 	$(PYTHON) -m venv $(VENV)
@@ -62,6 +62,12 @@ $(VENV)/.dev: $(VENV)/.product $(VENV)/.torch
 		python=3.11 'pytorch=2.9.1=cpu_generic*' pip numpy
 	$(@D)/bin/python -m pip install --quiet --no-deps torch_xla==2.9.0
 	$(@D)/bin/python -m pip install --quiet absl-py msgpack msgspec psutil pyyaml requests
+	touch $@
+
+.venv-torch%/.done:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		python=3.11 'pytorch=$*=cpu_generic*' pip 'numpy<2'
+	$(@D)/bin/python -m pip install --quiet msgpack msgspec psutil pyyaml
 	touch $@
 
 .venv-xprof/.done:

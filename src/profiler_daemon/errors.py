@@ -1,6 +1,9 @@
 """Errors and warnings that users see. Each message names the cause and the remedy."""
 
+import contextlib
 import difflib
+import re
+import sys
 import warnings
 from collections.abc import Iterable
 
@@ -14,7 +17,27 @@ class ProfilerWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(f"profiler-daemon: {message}", ProfilerWarning, stacklevel=3)
+    """Under a general filter such as `-W error` it is shown. It raises only if a filter names our class or text."""
+    warning = ProfilerWarning(f"profiler-daemon: {message}")
+    caller = sys._getframe(1)
+    while caller.f_back and caller.f_globals.get("__name__", "").startswith("profiler_daemon."):
+        caller = caller.f_back
+    place = (caller.f_code.co_filename, caller.f_lineno)
+    try:
+        registry = caller.f_globals.setdefault("__warningregistry__", {})
+        warnings.warn_explicit(warning, ProfilerWarning, *place, caller.f_globals.get("__name__", ""), registry)
+    except ProfilerWarning:
+        for action, pattern, category, *_ in warnings.filters:
+            is_by_text = isinstance(pattern, re.Pattern) and pattern.pattern and pattern.match(str(warning))
+            if action == "error" and (category is ProfilerWarning or is_by_text):
+                raise
+        warnings.showwarning(warning, ProfilerWarning, *place)
+
+
+def warn_quietly(message: str) -> None:
+    """For where the job has not called us, and nothing at all may be raised."""
+    with contextlib.suppress(Exception):
+        warn(message)
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

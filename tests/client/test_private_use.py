@@ -11,7 +11,7 @@ from support.training import TRAINER, assert_counted, await_jobs, capture, train
 WITH_BACKEND = """\
 import torch, profiler_daemon
 from torch.profiler import ProfilerActivity as Activity
-from profiler_daemon.client.hook import session, torch_watch
+from profiler_daemon.client.hook import session, other_profilers
 torch.utils.backend_registration._setup_privateuseone_for_python_backend("aiu")
 prepare = torch.autograd.profiler._prepare_profiler
 
@@ -24,7 +24,7 @@ holding_some = [{Activity.CPU: ["CPU_OP", "PRIVATEUSE1_RUNTIME"]}]
 for chosen in (None, [Activity.CPU], [Activity.CPU, Activity.CUDA], holding_some):
     with profiler_daemon.profile(activities=chosen):
         torch.ones(1)
-session.Session({"activities": [], "options": []}, torch_watch.OtherProfilers(print)).stop()
+session.Session({"activities": [], "options": []}, other_profilers.OtherProfilers(print)).stop(1)
 """
 
 

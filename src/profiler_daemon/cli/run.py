@@ -1,9 +1,11 @@
 import argparse
 import json
 import os
+import signal
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgpack
@@ -20,11 +22,21 @@ from profiler_daemon.files import check_writable, read_blocks
 from profiler_daemon.records import FOREVER, SOCKET_VARIABLE
 from profiler_daemon.units import SECOND
 
+_NO_STEPS = (
+    "Nothing was captured: the job imported torch, and made no step. A step ends with a torch optimizer's step(), "
+    "or with profiler_daemon.step()."
+)
+_NO_TORCH = (
+    "Nothing was captured: no process imported torch or called profiler_daemon.step(), in a Python 3.10 or later that "
+    "was started without -I, -E or -S, and with `run`'s PYTHONPATH."
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--skip", metavar="N", type=common.whole, default=5, help="steps to let pass (default: 5)")
     parser.add_argument("--steps", metavar="N", type=common.positive, default=5, help="steps to capture (default: 5)")
     parser.add_argument("-o", "--output", metavar="DIR", default="traces", help="default: traces")
+    parser.add_argument("--quiet", action="store_true", help="leave stdout to the job, and name the traces on stderr")
     capturing.add_options(parser)
     common.add_socket(parser)
     parser.add_argument("words", metavar="-- COMMAND", nargs=argparse.REMAINDER)
@@ -46,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
             return 127 if isinstance(error, FileNotFoundError) else 126
         collector = _Collector(Path(spool), folder, arguments)
         status = child.wait()
-        collector.finish()
+        collector.finish(status)
     capturing.summarize(arguments, collector.outcomes)
     return end_like(status)
 
@@ -57,7 +69,7 @@ def _environment(arguments: argparse.Namespace, spool: str) -> dict[str, str]:
     options = capturing.options(arguments)
     order = {"start_step": arguments.skip, "steps": arguments.steps, "duration": SECOND // 2, "timeout": FOREVER}
     plan = {
-        "order": order | options | {"needs_steps": True},
+        "order": order | options,
         "events": options["events"],
         "folder": os.path.abspath(spool),
         "socket": address if isinstance(address, str) else address.decode("latin-1"),
@@ -85,37 +97,55 @@ class _Collector(threading.Thread):
             is_last = self._has_ended.wait(0.25)
             for result in sorted(set(self._spool.glob(f"*/{planned.RESULT}")) - self._seen):
                 self._seen.add(result)
-                self.outcomes.append(self._merge(result))
-                capturing.tell(self.outcomes[-1], print_path=True)
+                self._tell(self._merge(result))
+
+    def _tell(self, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+        capturing.tell(outcome, print_path=not self._arguments.quiet)
+        if self._arguments.quiet and outcome.file:
+            common.say(outcome.file)
 
     def _merge(self, result: Path) -> Outcome:
         about = json.loads(result.read_text())
         outcome = Outcome(about["pid"], about["rank"], notes=about["notes"])
         outcome.take(about)
         trace, recording = result.with_name("trace"), result.with_name("recording")
-        if not recording.exists():
-            outcome.reason, outcome.message = (
-                "not_captured",
-                f"it was to start after {self._arguments.skip} steps. See --skip.",
-            )
+        if about["state"] == "busy":
+            outcome.reason, outcome.message, outcome.notes = "not_captured", " ".join(outcome.notes), []
+            return outcome
+        if not about["has_started"]:
+            outcome.reason = "not_captured"
+            outcome.message = f"it was to start after {self._arguments.skip} steps. See --skip."
             return outcome
         try:
             path = trace_path(self._folder, about["host"], outcome, self._arguments.gzip)
-            with open(recording, "rb") as file:
-                blocks = read_blocks(file.fileno())
-                outcome.notes += deliver(blocks, trace if trace.exists() else None, outcome.pid, path, outcome.rank)
+            blocks = _blocks(recording)
+            outcome.notes += deliver(blocks, trace if trace.exists() else None, outcome.pid, path, outcome.rank)
             outcome.file = str(path)
             trace.unlink(missing_ok=True)
         except Exception as error:
             outcome.reason, outcome.message = "failed", describe(error)
         return outcome
 
-    def finish(self) -> None:
+    def finish(self, status: int) -> None:
+        """Says why of each process that was not captured. `status` is the command's."""
         self._has_ended.set()
         self.join()
-        if not self._seen:
-            common.say(
-                "Nothing was captured: no process finished its steps. A step ends with a torch optimizer's step(), "
-                "or with profiler_daemon.step(), in a Python 3.10 or later that was started without -I, -E or -S."
-            )
+        for progress in sorted(self._spool.glob(f"*/{planned.PROGRESS}")):
+            if progress.with_name(planned.RESULT) not in self._seen:
+                about = json.loads(progress.read_text())
+                when = "before its capture began" if about["state"] == "waiting" else "before its capture was saved"
+                how = "it was killed, left by os._exit, or outlived the command"
+                if status < 0:
+                    how = f"the command was ended by a signal ({signal.strsignal(-status)})"
+                self._tell(Outcome(about["pid"], about["rank"], reason="not_captured", message=f"{how}, {when}."))
+        if (unsupported := self._spool / planned.UNSUPPORTED).exists():
+            common.say(f"No ops were captured: {unsupported.read_text()}")
+        elif not self.outcomes:
+            common.say(_NO_STEPS if (self._spool / planned.HAS_TORCH).exists() else _NO_TORCH)
         sys.stdout.flush()
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from read_blocks(file.fileno())

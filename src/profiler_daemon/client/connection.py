@@ -6,12 +6,12 @@ import select
 import socket
 import sys
 import time
-import weakref
 from collections.abc import Callable, Sequence
 
 import msgpack
 
 from profiler_daemon import clock, records
+from profiler_daemon.client.descriptors import Descriptor
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.records import Record
 from profiler_daemon.units import KIB
@@ -48,7 +48,9 @@ class Connection:
     def __init__(self, address: str | bytes, timeout: float = ANSWER_TIME) -> None:
         self.name = f"the daemon at {address}" if isinstance(address, str) else "the private daemon"
         self.address = address
-        self._socket = socket.socket(socket.AF_UNIX)
+        self._descriptor = Descriptor(socket.socket(socket.AF_UNIX).detach())
+        self._socket = socket.socket(fileno=self._descriptor.number)
+        self._is_broken = False
         self._unpacker = msgpack.Unpacker()
         self._buffer = bytearray(256 * KIB)
         self._passed: list[int] = []
@@ -86,13 +88,26 @@ class Connection:
         self.clock_offset: int = 0 if agrees else self.hello["time"] - (before + after) // 2
         self.clock_uncertainty = 0 if agrees else (after - before) // 2
 
+    @property
+    def is_open(self) -> bool:
+        """A job may close our socket, and open a file of its own under the same number."""
+        return not self._is_broken and self._descriptor.is_open()
+
+    def enlarge_send_buffer(self) -> None:
+        """Makes room in a socket that is full. Linux doubles the size that it is given."""
+        if self.is_open:
+            size = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, size)
+
     def send(self, record: Record, fds: Sequence[int] = ()) -> bool:
         """From any thread, and without waiting. A failure also shows in `receive`, after what the daemon last said."""
         rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder)) for fd in fds]
         data = records.pack(record)
         try:
+            self._descriptor.fileno()
             sent = self._socket.sendmsg([data], rights, socket.MSG_NOSIGNAL)
-        except OSError:
+        except OSError as error:
+            self._is_broken |= isinstance(error, ConnectionError)
             return False
         if sent < len(data):
             self.interrupt()
@@ -122,7 +137,10 @@ class Connection:
         while (record := self._next()) is None:
             if rest and time.monotonic() >= self._busy_until:
                 rest()
-            if not self._poller.poll(max(0.0, deadline - time.monotonic()) * 1000):
+            is_ready = self._poller.poll(max(0.0, deadline - time.monotonic()) * 1000)
+            if not self._descriptor.is_open():
+                raise LostDaemonError(f"this process has closed its connection to {self.name}.")
+            if not is_ready:
                 raise QuietDaemonError(f"{self.name} did not answer in {timeout:g} s. It may be stuck: restart it.")
             try:
                 size, rights, _, _ = self._socket.recvmsg_into([self._buffer], _ONE_FD, socket.MSG_CMSG_CLOEXEC)
@@ -152,10 +170,13 @@ class Connection:
     def interrupt(self) -> None:
         """From another thread: make `receive` fail now."""
         with contextlib.suppress(OSError):
+            self._descriptor.fileno()
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._socket.close()
+        _open.discard(self)
+        self._socket.detach()
+        self._descriptor.close()
         while self._passed:
             os.close(self._passed.pop())
 
@@ -167,7 +188,7 @@ def fetch_status(path: str | bytes, settings: bool = False, pid: int | None = No
         return connection.receive(COMMAND_PATIENCE)
 
 
-_open: weakref.WeakSet[Connection] = weakref.WeakSet()
+_open: set[Connection] = set()
 
 
 def _close_in_child() -> None:

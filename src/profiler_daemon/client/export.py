@@ -1,13 +1,15 @@
 """One profiling cycle's trace: PyTorch's own file, and its merge with the cycle's recording."""
 
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 
+from profiler_daemon.client.job_signals import interruptible
+from profiler_daemon.client.main_thread import Finalizer
 from profiler_daemon.client.recording import Recording
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import check_writable, is_stream, scratch_beside, write_packed
@@ -42,9 +44,10 @@ class Cycle:
         try:
             if self.recording.is_foreign:
                 raise ProfilerError("the profile was started before this process was forked")
-            merged = merge_trace(raw, self._load(), path, trace_name=path, tabulating=True)
+            merged = interruptible(lambda: merge_trace(raw, self._load(), path, trace_name=path, tabulating=True))
         except BaseException as error:
-            _deliver_plain(raw, path)
+            if isinstance(error, Exception) or not is_stream(path):  # A pipe's reader may never come.
+                _deliver_plain(raw, path)
             self._drop_raw()
             if not isinstance(error, Exception):
                 raise
@@ -57,8 +60,8 @@ class Cycle:
 
     def table(self, export_raw: Export) -> OpTable:
         if self._table is None:
-            data = self._load()
-            self._table = tabulate(self._raw_trace(None, export_raw), data)
+            data, raw = self._load(), self._raw_trace(None, export_raw)
+            self._table = interruptible(lambda: tabulate(raw, data))
         return self._table
 
     def _load(self) -> model.Recording:
@@ -67,7 +70,7 @@ class Cycle:
     def _raw_trace(self, beside: Path | None, export_raw: Export) -> Path:
         if self._raw is None:
             raw = scratch_beside(beside or Path(tempfile.gettempdir(), "trace"))
-            self._discard = weakref.finalize(self, _remove, raw, os.getpid())
+            self._discard = Finalizer(self, functools.partial(_remove, raw, os.getpid()), at_exit=True)
             export_raw(str(raw))
             if not raw.exists():
                 self._discard()

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from profiler_daemon import records
 from profiler_daemon.client.connection import service_path
 from profiler_daemon.client.history import recall
+from profiler_daemon.client.job_signals import hold_exceptions, interruptible
 from profiler_daemon.client.recording import Recording
 from profiler_daemon.errors import warn
 from profiler_daemon.files import Handed, StrPath, is_stream
@@ -22,6 +23,7 @@ from profiler_daemon.units import MINUTE
 _MARGIN = 2 * MINUTE  # A track starts from the reading before the trace.
 
 
+@hold_exceptions
 def merge(trace: StrPath, recording: StrPath | Recording | None, output: StrPath) -> None:
     """Write `trace` to `output` with the recording's counts on its ops, and its tracks beside them.
 
@@ -30,7 +32,7 @@ def merge(trace: StrPath, recording: StrPath | Recording | None, output: StrPath
 
     `trace` may also be an `.xplane.pb` of JAX or torch_xla. `output` is then one too, with the tracks only.
     """
-    merge_with(trace, recording, output, service_path())
+    interruptible(lambda: merge_with(trace, recording, output, service_path()))
 
 
 def merge_with(trace: StrPath, recording: StrPath | Recording | None, output: StrPath, socket: str) -> None:

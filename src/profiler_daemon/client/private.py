@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 from profiler_daemon.client.connection import COMMAND_PATIENCE, Connection, LostDaemonError, NoDaemonError
+from profiler_daemon.client.descriptors import Descriptor
 
 _START_TIME = 30.0  # Seconds. Imports can be slow on a network file system, and the job does not wait for this.
 
@@ -24,7 +25,7 @@ main(int(sys.argv[1]), int(sys.argv[2]))
 """
 
 _lock = threading.Lock()
-_running: tuple[bytes, int] | None = None  # Its address, and the pipe whose closing ends it.
+_running: tuple[bytes, Descriptor] | None = None  # Its address, and the pipe whose closing ends it.
 
 
 def connect() -> Connection:
@@ -64,7 +65,7 @@ def _start() -> bytes:
         listener.listen()
         address: bytes = listener.getsockname()
         theirs, ours = os.pipe()
-        _running = (address, ours)
+        _running = (address, Descriptor(ours))
         paths = [str(Path(__file__).parents[2]), *(entry for entry in sys.path[1:] if os.path.isabs(entry))]
         try:
             subprocess.run(
@@ -86,7 +87,7 @@ def _start() -> bytes:
 def _let_go() -> None:
     global _running
     if _running:
-        os.close(_running[1])
+        _running[1].close()
     _running = None
 
 

@@ -9,7 +9,7 @@ from profiler_daemon import jobs
 
 _torch_profile: Any = torch.profiler.profile
 _supported: Any = torch.profiler.supported_activities
-_ACTIVITY = torch.profiler.ProfilerActivity.PrivateUse1
+_ACTIVITY: Any = getattr(torch.profiler.ProfilerActivity, "PrivateUse1", None)  # A torch before 2.4 lacks it.
 
 
 def _has_backend() -> bool:
@@ -20,8 +20,10 @@ def _has_backend() -> bool:
 class Profile(_torch_profile):  # type: ignore[misc]
     """torch's profile, with the PrivateUse1 activities added to those selected, if the environment asks."""
 
+    _may_add_private_use = True
+
     def __init__(self, *, activities: Any = None, **kwargs: Any) -> None:
-        is_asked = jobs.wants_private_use(os.environ)
+        is_asked = self._may_add_private_use and _ACTIVITY is not None and jobs.wants_private_use(os.environ)
         self._adds_private_use = is_asked and _has_backend()
         self._private_use_warning = jobs.NO_PRIVATE_USE if is_asked and not self._adds_private_use else ""
         if self._adds_private_use:
@@ -40,3 +42,7 @@ class Profile(_torch_profile):  # type: ignore[misc]
         if profiler is not None and self._adds_private_use:
             profiler.kineto_activities.add(_ACTIVITY)
         self._profiler = profiler
+
+
+class CpuProfile(Profile):
+    _may_add_private_use = False

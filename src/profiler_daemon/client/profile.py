@@ -2,8 +2,8 @@
 
 import functools
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
 try:
     import torch
@@ -12,7 +12,9 @@ except ImportError as error:
         "profiler_daemon.profile needs PyTorch. Install torch, or use profiler_daemon.record, which does not."
     ) from error
 
+from profiler_daemon.client import torch_version
 from profiler_daemon.client.export import Cycle
+from profiler_daemon.client.job_signals import hold_exceptions
 from profiler_daemon.client.marks import put_marks
 from profiler_daemon.client.private_use import Profile
 from profiler_daemon.client.recording import Recording, event_names
@@ -31,26 +33,73 @@ class profile(Profile):
     A misspelt name raises ValueError.
     """
 
+    @hold_exceptions
     def __init__(self, *, perf_events: str | Iterable[str] | None = None, **kwargs: Any) -> None:
         self._event_names = event_names(perf_events)
         self._recording: Recording | None = None
         self._cycle: Cycle | None = None
         self._warned: set[str] = set()
+        self._unsupported = torch_version.why_unsupported()
+        self._phase: Literal["idle", "prepared", "running"] = "idle"
+        self._was_interrupted = False
         super().__init__(**kwargs)
 
+    def __enter__(self) -> Any:
+        try:
+            return super().__enter__()
+        except BaseException:  # The `with` statement will not call `__exit__`.
+            self._was_interrupted = True
+            if self._phase != "idle":
+                self.stop_trace()
+            raise
+
+    def prepare_trace(self) -> None:
+        self._transit(self._prepare)
+
     def start_trace(self) -> None:
-        recording = self._recording = Recording(self._event_names, quiet=True).__enter__()
+        self._transit(self._start)
+
+    def stop_trace(self) -> None:
+        self._transit(self._stop)
+
+    def _transit(self, action: Callable[[], None]) -> None:
+        """A signal handler's exception skips the rest of a schedule's step, so later actions make up for that."""
+        try:
+            hold_exceptions(action)()
+        except BaseException:
+            self._was_interrupted = True
+            raise
+
+    def _prepare(self) -> None:
+        if self._was_interrupted and self._phase == "running":
+            self._stop()
+        super().prepare_trace()
+        self._phase = "prepared"
+
+    def _start(self) -> None:
+        if self._was_interrupted and self._phase != "prepared":
+            self._prepare()
+        if self._unsupported:
+            self._warn_once(self._unsupported)
+            super().start_trace()
+            self._phase = "running"
+            return
+        recording = Recording(self._event_names, quiet=True).__enter__()
         try:
             self._warn_once(recording.trouble)
             self._warn_once(self._private_use_warning)
             super().start_trace()
         except BaseException:
             recording.__exit__()
+            self._phase = "idle"
             raise
+        self._recording, self._phase = recording, "running"
         self._mark(recording)
 
-    def stop_trace(self) -> None:
-        recording, self._recording = self._recording, None
+    def _stop(self) -> None:
+        if self._was_interrupted and self._phase != "running":
+            self._start()
+        recording, self._recording, self._phase = self._recording, None, "idle"
         if recording is None:
             super().stop_trace()
             return
@@ -62,6 +111,7 @@ class profile(Profile):
             recording.__exit__()
             self._cycle = Cycle(recording)
 
+    @hold_exceptions
     def export_chrome_trace(self, path: StrPath, *args: Any, **kwargs: Any) -> None:
         """Write the merged trace. It is complete on return, and compressed if `path` ends in `.gz`."""
         export = super().export_chrome_trace
@@ -70,12 +120,15 @@ class profile(Profile):
         else:
             self._warn_once(self._cycle.export(os.fspath(path), lambda raw: export(raw, *args, **kwargs)))
 
+    @hold_exceptions
     def counter_table(self, sort_by: str = "dur", row_limit: int = 20) -> str:
         """The last cycle's ops with their counts, children included.
 
         `sort_by` is `dur`, `calls` or any key that ops carry, such as `page-faults` or `runnable_us`.
         A negative `row_limit` shows every row.
         """
+        if self._unsupported:
+            return f"No counters: {self._unsupported}"
         if self._cycle is None or self._recording:
             raise ProfilerError("no cycle has ended. Call counter_table after the `with` block, or in on_trace_ready.")
         try:

@@ -1,7 +1,6 @@
 """`record`: this process's counters for the length of a block."""
 
 import os
-import weakref
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -9,6 +8,8 @@ from profiler_daemon import clock, records
 from profiler_daemon.client.connection import service_path
 from profiler_daemon.client.gc_pauses import GcPauses
 from profiler_daemon.client.inside import Inside
+from profiler_daemon.client.job_signals import hold_exceptions, interruptible
+from profiler_daemon.client.spool import Spool
 from profiler_daemon.client.subscriber import Subscriber
 from profiler_daemon.errors import ProfilerError, describe, warn
 from profiler_daemon.events import parse_events
@@ -48,13 +49,24 @@ class Recording:
         self._events, self._quiet = events, quiet
         self._subscriber: Subscriber | None = None
         self._pauses: GcPauses | None = None
+        self._inside: Inside | None = None
         self.marks: dict[str, list[int]] = {}
         self._pid = os.getpid()
-        self._is_stopped = False
+        self._spool: Spool | None = None  # Once it has ended.
+        self._was_subscribed = False
 
     def __enter__(self) -> "Self":
-        if self._subscriber:
+        if self._subscriber or self._spool:
             raise ProfilerError("a recording runs once. Call profiler_daemon.record() again for another.")
+        try:
+            self._enter()
+        except BaseException:  # From a signal's handler. The `with` statement will not call `__exit__`.
+            self.__exit__()
+            raise
+        return self
+
+    @hold_exceptions
+    def _enter(self) -> None:
         self._pid = os.getpid()
         request: Record = {"type": "subscribe", "follow": True}
         if self._events is not None:
@@ -65,7 +77,6 @@ class Recording:
             self.trouble = f"recording nothing: {describe(error)}"
         if self.trouble and not self._quiet:
             warn(self.trouble)
-        return self
 
     def _start(self, request: Record) -> str:
         subscriber = self._subscriber = Subscriber(request, self._address or service_path())
@@ -81,14 +92,17 @@ class Recording:
         ]
         return " ".join(filter(None, notes))
 
+    @hold_exceptions
     def __exit__(self, *_: object) -> None:
         subscriber, pauses = self._subscriber, self._pauses
-        if self._is_stopped or subscriber is None or pauses is None or self.is_foreign:
+        if subscriber is None or pauses is None or self.is_foreign:
             return
-        self._is_stopped = True
+        # Freeing a thread runs Python code that drops exceptions, so that happens here, where they are held.
+        watch, self._subscriber, self._pauses, self._inside = self._inside, None, None, None
+        _running.discard(self)
         pauses.stop()
         offset = subscriber.clock_offset
-        inside = self._inside.records(offset)
+        inside = watch.records(offset) if watch else []
         subscriber.stop()
         own = [records.hello(), *subscriber.gaps, *pauses.records(offset), *inside]
         own.append(records.own_thread(self._pid, subscriber.thread.native_id))
@@ -97,9 +111,10 @@ class Recording:
             own.append(records.gap("python_gc", now, now, "too many collections", count=pauses.dropped, series=[]))
         own += records.marks(self.marks, offset, subscriber.clock_uncertainty)
         subscriber.spool.seal(own)
+        self._spool, self._was_subscribed = subscriber.spool, subscriber.was_subscribed
 
     def catch_up(self) -> None:
-        if self._pauses and not self.is_foreign:
+        if self._inside and not self.is_foreign:
             self._inside.catch_up()
 
     @property
@@ -110,22 +125,28 @@ class Recording:
     @property
     def failed(self) -> bool:
         """Whether no daemon was ever reached."""
-        return self._subscriber is None or not self._subscriber.was_subscribed
+        return not (self._subscriber.was_subscribed if self._subscriber else self._was_subscribed)
 
     def blocks(self) -> Iterator[bytes]:
-        if self._subscriber is None or not self._is_stopped:
+        if self._spool is None:
             raise ProfilerError(
                 "this recording has not ended. Use it after its `with` block, in the process that began it."
             )
-        return self._subscriber.spool.blocks()
+        return self._spool.blocks()
 
+    @hold_exceptions
     def save(self, path: StrPath) -> None:
         """Write the recording to a file, whole or not at all."""
         blocks = self.blocks()
-        with write_whole(path) as file:
-            file.writelines(blocks)
+
+        def write() -> None:
+            with write_whole(path) as file:
+                file.writelines(blocks)
+
+        interruptible(write)
 
 
+@hold_exceptions
 def record(perf_events: str | Iterable[str] | None = None) -> Recording:
     """Record the counters of this process and its children inside a `with` block.
 
@@ -134,7 +155,7 @@ def record(perf_events: str | Iterable[str] | None = None) -> Recording:
     return Recording(event_names(perf_events))
 
 
-_running: weakref.WeakSet[Recording] = weakref.WeakSet()
+_running: set[Recording] = set()
 
 
 def _stop_in_child() -> None:

@@ -3,12 +3,14 @@
 import os
 import tempfile
 import threading
-import weakref
 from collections.abc import Iterator
 
 import msgpack
 
 from profiler_daemon import clock, records
+from profiler_daemon.client.descriptors import Descriptor
+from profiler_daemon.client.main_thread import Finalizer
+from profiler_daemon.errors import ProfilerError
 from profiler_daemon.records import Record
 from profiler_daemon.units import KIB, MIB
 
@@ -26,8 +28,10 @@ class Spool:
         self._lost: tuple[int, int] | None = None  # Since when, and how many rows.
         self._is_sealed = False
         try:
-            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            weakref.finalize(self, self._file.close).atexit = False  # An exit handler may still want it.
+            fd, path = tempfile.mkstemp(prefix="profiler-daemon-")
+            os.unlink(path)
+            self._file = Descriptor(fd)
+            Finalizer(self, self._file.close, at_exit=False)  # An exit handler may still want it.
         except OSError as error:
             self._trouble = error.strerror or str(error)
 
@@ -67,6 +71,8 @@ class Spool:
             self._tail += b"".join(map(records.pack, last))
 
     def blocks(self) -> Iterator[bytes]:
+        if self._size and not self._file.is_open():
+            raise ProfilerError("the job closed the file descriptor that held the recording.")
         for offset in range(0, self._size, MIB):
             yield os.pread(self._file.fileno(), min(MIB, self._size - offset), offset)
         yield bytes(self._tail)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from profiler_daemon.client.job_signals import hold_exceptions, interruptible
 from profiler_daemon.errors import ProfilerError, describe, warn
 from profiler_daemon.files import StrPath, check_writable
 
@@ -20,6 +21,7 @@ def xprof_trace_handler(dir_name: StrPath, worker_name: str | None = None) -> Ca
     """
     folder = Path(dir_name)
 
+    @hold_exceptions
     def handle(profile: Any) -> None:
         for message in _deliver(profile, folder, worker_name or _worker()):
             warn(message)
@@ -43,7 +45,7 @@ def _deliver(profile: Any, folder: Path, worker: str) -> list[str]:
         profile.export_chrome_trace(str(trace))
         from profiler_daemon.traces.xplane.export import export_traces  # numpy loads only when there is a trace.
 
-        warnings = export_traces([trace], folder, worker).warnings
+        warnings = interruptible(lambda: export_traces([trace], folder, worker)).warnings
         trace.unlink()
     except Exception as error:
         kept = f" The trace is kept as {trace}." if os.path.exists(trace) else ""

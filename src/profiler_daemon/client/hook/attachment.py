@@ -1,19 +1,28 @@
 """`attach` and `step`: the one hook of this process."""
 
 import atexit
-import contextlib
 import functools
 import os
+import sys
 import threading
-import weakref
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
+from profiler_daemon.client import torch_version
 from profiler_daemon.client.hook import torch_watch
-from profiler_daemon.client.hook.capture import BUSY, Capture, Outlet
+from profiler_daemon.client.hook.capture import BUSY, Capture, Outlet, check_order
 from profiler_daemon.client.hook.link import Link
 from profiler_daemon.client.hook.meter import Meter
-from profiler_daemon.errors import describe, warn
+from profiler_daemon.client.hook.optimizers import MainOptimizer
+from profiler_daemon.client.hook.other_profilers import OtherProfilers
+from profiler_daemon.client.hook.site.import_watch import when_imported
+from profiler_daemon.client.job_signals import hold_exceptions, is_own
+from profiler_daemon.errors import describe, warn_quietly
 from profiler_daemon.records import Record
+from profiler_daemon.units import SECOND
+
+if TYPE_CHECKING:
+    from profiler_daemon.client.hook.session import Session
 
 
 class Hook:
@@ -21,143 +30,151 @@ class Hook:
 
     def __init__(self) -> None:
         self.on_first_step: list[Callable[[], None]] = []
-        self._others: torch_watch.OtherProfilers | None = None
+        self.step: Callable[[], None] = functools.partial(self._stepped, None)
+        self._others: OtherProfilers | None = None
+        self._step_watch: torch_watch.StepWatch | None = None
+        self._inherited: list[Session] = []  # A parent's profiler, which is still on in its forked child.
         self._reset()
-        os.register_at_fork(after_in_parent=self._forked, after_in_child=self._reset_in_child)
+        os.register_at_fork(after_in_child=self._reset_in_child)
         atexit.register(self._exiting)
-        torch_watch.when_torch_is_there(lambda: self._guarded(self._watch_torch))
 
     def _reset(self) -> None:
         self.meter = Meter()
         self.captures: list[Capture] = []  # The first has the profiler. Another may wait for a cancelled one to end.
         self._link: Link | None = None
-        self._optimizer: Callable[[], object] = lambda: None
-        self._ranges: torch_watch.OpenRanges | None = None
-        self._is_explicit = self._is_due = self._has_warned = self._has_begun = False
+        self._connect_at = 0  # When to try again to start the link's thread.
+        self._optimizers = MainOptimizer()
+        self._is_explicit = self._has_warned = self._has_begun = False
 
-    def _watch_torch(self) -> None:
-        torch_watch.on_optimizer_step(self._optimizer_stepped)
-        torch_watch.on_batch(lambda nanoseconds: self.meter.loaded(nanoseconds))  # A fork replaces the meter.
-        self._others = torch_watch.OtherProfilers(lambda: self._end_captures("The job started its own profiler."))
+    def watch_torch(self, when_watched: Callable[[], None], when_unsupported: Callable[[str], None]) -> None:
+        """Now, or when the job imports it."""
+
+        def watch() -> None:
+            if reason := torch_version.why_unsupported():
+                when_unsupported(reason)
+                return
+            self._others = OtherProfilers(lambda: self.guarded(self._make_way))
+            self._step_watch = torch_watch.StepWatch(self._stepped)
+            self.step = self._step_watch.step
+            torch_watch.on_batch(lambda nanoseconds: self.meter.loaded(nanoseconds))  # A fork replaces the meter.
+            when_watched()
+
+        when_imported("torch", lambda: self.guarded(watch))
 
     def connect(self) -> None:
-        self._link = self._link or Link(self.meter, self.captures, self.take)
+        if not self._link:
+            self._connect_at = self.meter.last_time + SECOND
+            self._link = Link(self.meter, self.captures, self.take, self._tick)
+
+    def _tick(self) -> None:
+        if self._step_watch:
+            self._step_watch.after_graph.arm()
 
     def take(self, order: Record, outlet: Outlet) -> None:
         ours = [capture for capture in self.captures if capture.state != "over"]
-        if any("id" not in capture.order for capture in ours):
+        if fault := check_order(order):
+            outlet.report("done", f"There are no ops, since {fault}. Give the job and the daemon the same version.")
+        elif any(capture.is_planned for capture in ours):
             outlet.report("busy", "`profiler-daemon run` has yet to capture it. Try again after that.")
-        elif not ours and self._others and self._others.is_one_on:
+        elif "id" in order and not ours and self._others and self._others.is_one_on:
             outlet.report("busy", BUSY)
         else:
             self.captures.append(Capture(order, self.meter, lambda: self._others, outlet))
 
-    def step(self) -> None:
-        was_explicit, self._is_explicit = self._is_explicit, True
-        if was_explicit or not self.meter.count:
-            self._guarded(self._boundary)  # Otherwise an optimizer has just ended this step.
-
-    def _optimizer_stepped(self, optimizer: object) -> None:
-        if (first := self._optimizer()) is None:
-            first, self._optimizer = optimizer, weakref.ref(optimizer)
-        if first is not optimizer or self._is_explicit:
+    def _stepped(self, optimizer: Any) -> None:
+        """With None for a call of `step`."""
+        try:
+            if optimizer is None:
+                was_explicit, self._is_explicit = self._is_explicit, True
+                if not was_explicit and self.meter.count:  # An optimizer has just ended this step.
+                    return
+            elif self._is_explicit or not self._optimizers.ends_step(optimizer):
+                return
+            captures = self.captures[:] if self.captures else ()
+            self.meter.mark(bool(captures) and any(capture.session for capture in captures))
+        except Exception as error:
+            if not is_own(error):
+                raise
+            self._failed(error)
             return
-        if self._has_begun and not self.captures and not self._ranges:  # Nearly every step.
-            try:
-                self.meter.mark()
-            except Exception as error:
-                self._failed(error)
-        else:
-            torch_watch.uncompiled(self._guarded)(self._boundary)
+        needs_link = not self._link and self.meter.last_time >= self._connect_at
+        if not self._has_begun or needs_link or (captures and any(capture.is_due for capture in captures)):
+            self.guarded(self.at_boundary)
 
-    def _boundary(self) -> None:
-        self.meter.mark(bool(self.captures) and any(capture.session for capture in list(self.captures)))
-        if not self._has_begun:
-            self.begin()
-        if self._ranges:
-            self._ranges.add_compiled_call()
-        if self._ranges and self._ranges.open and not self._is_due:
-            self._is_due = True
-        elif self.captures or self._ranges:
-            if self._ranges:
-                self._ranges.open.clear()  # Any that are still open span many steps.
-            self.steer()
-
-    def begin(self) -> None:
+    def at_boundary(self) -> None:
+        """Between two steps, or before the first."""
         if not self._has_begun:
             self._has_begun = True
             for callback in self.on_first_step:
                 callback()
-            self.connect()
+            self._run_exit_handler_in_multiprocessing()
             if self.meter.find_xla():
                 self.meter.restart()
-
-    def _ranges_closed(self) -> None:
-        if self._is_due:
-            self._guarded(self.steer)
-
-    def steer(self) -> None:
-        self._is_due = False
+        self.guarded(self.connect)
         capture = next((capture for capture in list(self.captures) if capture.state != "over"), None)
         if capture and capture.at_boundary():
             self.meter.restart()
-        is_profiling = capture is not None and capture.state == "running"
-        if is_profiling and not self._ranges:
-            self._ranges = torch_watch.OpenRanges(self._ranges_closed)
-        elif self._ranges and not is_profiling:
-            self._ranges.close()
-            self._ranges = None
 
-    def _guarded(self, action: Callable[[], None]) -> None:
+    def _run_exit_handler_in_multiprocessing(self) -> None:
+        """Its forked processes leave by `os._exit`, past `atexit`."""
+        if (util := sys.modules.get("multiprocessing.util")) and sys.modules["multiprocessing"].parent_process():
+            util.Finalize(None, self._exiting, exitpriority=0)
+
+    @hold_exceptions
+    def guarded(self, action: Callable[[], object]) -> None:
+        """No failure of ours reaches the job, and every exception of its signal handlers does."""
         try:
             action()
         except Exception as error:
             self._failed(error)
 
+    @hold_exceptions
     def _failed(self, error: Exception) -> None:
         if not self._has_warned:
             self._has_warned = True
-            with contextlib.suppress(Warning):
-                warn(f"the hook failed, and the job goes on: {describe(error)}")
+            warn_quietly(f"the hook failed, and the job goes on: {describe(error)}")
 
-    def _end_captures(self, note: str) -> None:
+    def _make_way(self) -> None:
+        while self._inherited:
+            self._inherited.pop().stop_in_child()
         for capture in list(self.captures):
-            # `run` may still get its steps after the job's own profiler has ended.
-            if capture.state != "waiting" or "id" in capture.order:
-                self._guarded(functools.partial(capture.end_now, note))
+            self.guarded(capture.make_way)
 
+    @hold_exceptions
     def _exiting(self) -> None:
         for capture in list(self.captures):
-            self._guarded(functools.partial(capture.end_now, f"The job ended after {self.meter.count} steps."))
-        if self._link:
-            self._guarded(self._link.flush)
-
-    def _forked(self) -> None:
-        self.meter.workers.forked()
+            self.guarded(functools.partial(capture.end_at_exit, f"The job ended after {self.meter.count} steps."))
+        if self._link and self.meter.count:
+            self.guarded(self._link.finish)
 
     def _reset_in_child(self) -> None:
-        self.meter.pauses.stop()
-        if self._ranges:
-            self._ranges.close()
+        self.guarded(self.meter.close)
         for capture in self.captures:
             if capture.session:
-                self._guarded(capture.session.silence_in_child)
-        _inherited.append(self.captures)
+                self._inherited.append(capture.session)
+                self.guarded(capture.session.silence_in_child)
+        _kept.append(self.captures)
         self._reset()
 
 
 _hook: Hook | None = None
-_inherited: list[object] = []  # Freeing a parent's profiler could wait for a thread that the child does not have.
-_lock = threading.Lock()
+_kept: list[object] = []  # Freeing a parent's profiler could wait for a thread that the child does not have.
+_lock = threading.RLock()
 
 
-def hook() -> Hook:
+def hook(
+    when_watched: Callable[[Hook], None] = lambda _: None, when_unsupported: Callable[[str], None] = warn_quietly
+) -> Hook:
+    """The arguments count only in the first call. One of them is called when the job has imported torch."""
     global _hook
     with _lock:
-        _hook = _hook or Hook()
+        if _hook is None:
+            made = _hook = Hook()
+            made.watch_torch(lambda: when_watched(made), when_unsupported)
     return _hook
 
 
+@hold_exceptions
 def attach() -> None:
     """Report each step's times to the daemon, and let `profiler-daemon trace` capture this job.
 
@@ -166,10 +183,10 @@ def attach() -> None:
     try:
         hook().connect()
     except (OSError, RuntimeError) as error:
-        warn(f"this job cannot attach: {describe(error)}")
+        warn_quietly(f"this job cannot attach yet, and will try again as it steps: {describe(error)}")
 
 
 def step() -> None:
     """End a step. From the first call on, optimizers no longer do. It does nothing unless the job is attached."""
-    if _hook:
+    if _hook is not None:
         _hook.step()

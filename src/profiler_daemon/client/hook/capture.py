@@ -4,16 +4,21 @@ The profiler belongs to the thread that starts it. So the stepping thread starts
 hook's own thread, in `tend`, only watches the time.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from profiler_daemon import clock
-from profiler_daemon.client.hook.main_thread import on_main_thread
+from profiler_daemon.client import main_thread
+from profiler_daemon.client.hook import devices
+from profiler_daemon.client.hook.dynamo import is_any_compiling, without_dynamo
 from profiler_daemon.client.hook.meter import Meter
-from profiler_daemon.client.hook.stacks import OWN_THREADS, Stacks
-from profiler_daemon.client.hook.torch_watch import OtherProfilers, is_any_compiling, uncompiled
+from profiler_daemon.client.hook.other_profilers import OtherProfilers
+from profiler_daemon.client.hook.stacks import OWN_THREADS, Stacks, sample_stacks
+from profiler_daemon.client.job_signals import hold_exceptions
 from profiler_daemon.errors import describe
 from profiler_daemon.records import Record
 from profiler_daemon.units import MILLISECOND, MINUTE, SECOND
@@ -22,9 +27,12 @@ if TYPE_CHECKING:
     from profiler_daemon.client.hook.session import Session
 
 BUSY = "its own profiler is on. Try again when that has ended."
-_STACK_INTERVAL = 20 * MILLISECOND
+_OWN_PROFILER = "its own profiler was on"
 _LONGEST_STEP = 5 * SECOND  # Or ten usual ones. After that, the job has stopped stepping.
 _LONGEST_COMPILATION = 5 * MINUTE
+_DEVICE_TIMEOUT = 10.0  # Seconds that a stop waits for the job's kernels. One that is forced waits a tenth.
+_REQUIRED = {"duration": int, "timeout": int, "activities": list, "options": list}
+_OPTIONAL = ("steps", "start_at", "start_step", "step_multiple")
 
 
 class Outlet(Protocol):
@@ -44,11 +52,19 @@ class Outlet(Protocol):
     def hand_over(self, session: "Session") -> None: ...
 
 
+def check_order(order: Record) -> str:
+    """What is wrong with it, if anything."""
+    wrong = [key for key, kind in _REQUIRED.items() if not isinstance(order.get(key), kind)]
+    wrong += [key for key in _OPTIONAL if not isinstance(order.get(key), int | None)]
+    return f"the order has no valid {' or '.join(wrong)}" if wrong else ""
+
+
 class Capture:
     def __init__(
         self, order: Record, meter: Meter, others: Callable[[], OtherProfilers | None], outlet: Outlet
     ) -> None:
         self.order, self.outlet = order, outlet
+        self.is_planned = "id" not in order  # By `run`, which waits for its steps however long they take.
         self.state: Literal["waiting", "warming", "running", "stepless", "saving", "over"] = "waiting"
         self.session: Session | None = None
         self._meter, self._others = meter, others
@@ -56,15 +72,20 @@ class Capture:
         self._ordered = clock.now()
         self._due = self._ordered + max(0, (order.get("start_at") or 0) - time.time_ns())
         self._started = self._first_step = self._pause = self._compiled = 0
-        self._thread: threading.Thread | None = None  # The one that the profiler belongs to.
-        self._helper: threading.Thread | None = None
-        self._ending = threading.Event()
-        self._is_unwanted = False
+        self._thread: int | None = None  # The one that the profiler belongs to.
+        self._has_helper = self._is_unwanted = self._is_displaced = self._is_stop_pending = False
+        self._ending, self._over = threading.Event(), threading.Event()
         self._note = ""
+        self._obstacle = ""  # Why it did not start when it was due.
+
+    @property
+    def is_due(self) -> bool:
+        """Whether `at_boundary` may have something to do. A warm-up begins a step early."""
+        return self.state != "waiting" or self._meter.count + 1 >= (self.order.get("start_step") or 0)
 
     def at_boundary(self) -> bool:
         """From the stepping thread. Returns whether it paused the job."""
-        if self._thread not in (None, threading.current_thread()) or not self._lock.acquire(blocking=False):
+        if self._thread not in (None, threading.get_ident()) or not self._lock.acquire(blocking=False):
             return False
         try:
             before, state = clock.now(), self.state
@@ -79,34 +100,53 @@ class Capture:
         order, count = self.order, self._meter.count
         if self.state == "waiting" and clock.now() >= self._due:
             self._begin(count)
-        elif self.state in ("warming", "running") and self._ending.is_set():
+        elif self.state not in ("warming", "running") or not self.session:
+            return
+        elif self._find_obstacle(self._is_displaced):
+            if self.state == "running" and not self._ending.is_set():
+                self.session.begin_step(count)
+        elif self._ending.is_set():
             self._finish()
         elif self.state == "warming":
             self._start(count)
-        elif self.state == "running" and self.session:
-            steps = order.get("steps")
-            if count - self._first_step >= steps if steps else clock.now() - self._started >= order["duration"]:
-                self._finish()
-            else:
-                self.session.begin_step(count)
+        elif count - self._first_step >= steps if (steps := order.get("steps")) else self._is_time_up():
+            self._finish()
+        else:
+            self.session.begin_step(count)
+
+    def _is_time_up(self) -> bool:
+        return bool(clock.now() - self._started >= self.order["duration"])
+
+    def _find_obstacle(self, minds_others: bool) -> str:
+        """Why this thread must not start or stop the profiler now."""
+        if devices.is_capturing_graph():
+            return (
+                "its optimizer stepped inside torch.cuda.graph, whose replays run no hook. Call profiler_daemon.step()"
+            )
+        if sys.modules["torch"]._C._current_graph_task_id() != -1:  # Autograd restores the profiler's state.
+            return "its optimizer steps inside the backward pass. Call profiler_daemon.step() after it"
+        return _OWN_PROFILER if minds_others and (others := self._others()) and others.is_one_on else ""
 
     def _begin(self, count: int) -> None:
-        if (others := self._others()) is None:  # It steps, and has no torch.
+        if (others := self._others()) is None:  # It steps, and has no torch that we support.
             if count >= (self.order.get("start_step") or 0):
-                self._go_stepless("The job has not imported torch, so there are no ops.")
+                self._go_stepless("The job has not imported a torch that is supported, so there are no ops.")
             return
-        from profiler_daemon.client.hook.session import Session, activities_for
-
-        warm_up = activities_for(self.order["activities"]) != {"cpu"} and count > 0
+        warm_up = devices.activities_for(self.order["activities"]) != {"cpu"} and count > 0
         first, wanted = count + warm_up, self.order.get("start_step")
         if first < (wanted or 0) or first % (self.order.get("step_multiple") or 1):
             return
-        if others.is_one_on:
-            self._conclude("busy", BUSY)
+        if obstacle := self._find_obstacle(minds_others=True):
+            self._obstacle = obstacle
+            if obstacle == _OWN_PROFILER and not self.is_planned:
+                self._conclude("busy", BUSY)
             return
+        from profiler_daemon.client.hook.session import Session
+
         if wanted is not None and first > wanted:
-            self._note = f"Step {wanted} had passed, so it starts at step {first}. "
-        self._thread, self.state = threading.current_thread(), "warming"
+            why = f"At step {wanted} {self._obstacle.partition('. ')[0]}" if self._obstacle else ""
+            self._note = f"{why or f'Step {wanted} had passed'}, so it starts at step {first}. "
+        self._thread, self._started, self.state = threading.get_ident(), clock.now(), "warming"
         self.outlet.report("running")
         self.session = Session(self.order, others)
         if not warm_up:
@@ -115,16 +155,18 @@ class Capture:
     def _start(self, count: int) -> None:
         assert self.session is not None
         self.session.start()
-        self.state, self._started, self._first_step = "running", clock.now(), count
+        self._started, self._first_step, self.state = clock.now(), count, "running"
         self.session.begin_step(count)
 
     def _finish(self) -> None:
         assert self.session is not None
         before, self.state = clock.now(), "saving"
-        if not self._is_unwanted:
-            self.outlet.report("saving")
-        self._note += self.session.warning
-        self.session.stop()
+        try:
+            if not self._is_unwanted:
+                self.outlet.report("saving")
+        finally:
+            self.session.stop(_DEVICE_TIMEOUT / 10 if self._ending.is_set() else _DEVICE_TIMEOUT)
+        self._note += " ".join(self.session.notes)
         if not self._is_unwanted:
             self.outlet.hand_over(self.session)
         self.session = None
@@ -134,13 +176,24 @@ class Capture:
 
     def _conclude(self, state: str, note: str) -> None:
         self.state, self.session = "over", None
+        try:
+            if not self._is_unwanted:
+                self.outlet.report(state, note.strip(), self._pause)
+        finally:
+            self._over.set()
+
+    def _give_up(self, note: str) -> None:
+        """Answer now. The profiler stays on until its thread can stop it."""
         if not self._is_unwanted:
-            self.outlet.report(state, note.strip(), self._pause)
+            self._is_unwanted = True
+            self.outlet.report("done", f"{self._note}{note}", self._pause)
 
     def _guarded(self, action: Callable[[], None]) -> None:
         try:
             action()
         except Exception as error:
+            if self.state == "over":
+                return
             if self.session and self.state != "saving":
                 self._is_unwanted, was_unwanted = True, self._is_unwanted
                 self._guarded(self._finish)
@@ -152,97 +205,159 @@ class Capture:
         self._is_unwanted = True
         self._end_soon()
 
-    def end_now(self, note: str) -> None:
-        """From any thread, before the job exits or starts its own profiler."""
-        self._note += f"{note} "
+    def make_way(self) -> None:
+        """From any thread, before the job starts its own profiler. `run` may still get its steps after that."""
+        if self.state == "over" or (self.state == "waiting" and self.is_planned):
+            return
+        self._end_now("The job started its own profiler.")
+        if self.state in ("warming", "running"):
+            # Kineto is one for all threads, so stopping ours from now on would stop the job's.
+            self._is_displaced = True
+            self._give_up("Its thread holds the ops, and does not answer.")
+
+    def end_at_exit(self, note: str) -> None:
+        if self.state != "over":
+            self._end_now(note)
+
+    def _end_now(self, note: str) -> None:
+        if not self._ending.is_set():
+            self._note += f"{note} "
         self._end_soon()
-        if self._thread is threading.current_thread():
+        if self._thread == threading.get_ident():
+            self._is_displaced = False
             self.at_boundary()
-        elif self._helper and self.state in ("stepless", "saving"):
-            self._helper.join(5)
+        elif self.state in ("warming", "running") and not self._is_displaced:
+            self._await_stop()
+        if self.state in ("stepless", "saving") and self._thread != threading.get_ident():
+            self._over.wait(30)
 
     def _end_soon(self) -> None:
         self._ending.set()
         if self._lock.acquire(blocking=False):
-            if self.state == "waiting":
-                self._conclude("done", f"{self._note}There are no ops.")
-            self._lock.release()
+            try:
+                if self.state == "waiting" and self._obstacle:
+                    self._conclude("busy", f"{self._obstacle}. {self._note}")
+                elif self.state == "waiting":
+                    self._conclude("done", f"{self._note}There are no ops.")
+            finally:
+                self._lock.release()
 
     def tend(self) -> float:
         """From the hook's thread. Returns in how many seconds to call it again, at the latest."""
-        now, meter, order = clock.now(), self._meter, self.order
-        left = SECOND
-        is_late = SECOND // 2 < now - meter.last_time < _LONGEST_COMPILATION
-        if is_late and order.get("steps") and is_any_compiling():
+        now, left = clock.now(), SECOND
+        is_late = SECOND // 2 < now - self._meter.last_time < _LONGEST_COMPILATION
+        if is_late and self.order.get("steps") and is_any_compiling():
             self._compiled = now
-        if self.state == "waiting" and not order.get("needs_steps"):
-            first_patience = 5 * SECOND if order.get("steps") else 0  # It may still be loading.
-            # Ranks that were given a common step must not part ways over one slow step.
-            patience = _LONGEST_STEP if order.get("start_step") else SECOND
-            left = meter.last_time + max(patience, int(3 * meter.usual)) - now
-            left = max(left if meter.count else self._ordered + first_patience - now, self._due - now)
-            left = max(left, self._compiled + _LONGEST_STEP - now)
-            if self._lock.acquire(blocking=False):
-                if self.state == "waiting" and now - self._due > order["timeout"]:
-                    self._conclude("timed_out", f"it was at step {meter.count}, short of the start. Raise --timeout.")
-                elif self.state == "waiting" and left <= 0:
-                    self._go_stepless("The job made no step, so this is a stretch of time, with Python's stacks.")
-                self._lock.release()
-        elif self.state in ("warming", "running"):
-            left = max(meter.last_time, self._compiled) + max(_LONGEST_STEP, int(10 * meter.usual)) - now
-            if self.state == "running" and not order.get("steps"):
-                left = self._started + order["duration"] + max(SECOND, int(3 * meter.usual)) - now
-            if self._ending.is_set():
-                left = min(left, meter.last_time + SECOND - now)
-            if left <= 0 and self._helper is None:
-                self._help(self._interrupt)
+        if self.state == "waiting" and not self.is_planned:
+            left = self._tend_waiting(now)
+        elif self.state in ("warming", "running") and not self._lock.locked():
+            left = self._time_to_stall(now)
+            if left <= 0 and not self._has_helper and not self._help(self._interrupt):
+                self._ending.set()
+                self._give_up("The job stopped making steps, and can start no thread.")
         if self.state != "over" and not self._is_unwanted:
             self.outlet.beat(self.state if self.state in ("waiting", "saving") else "running")
         return left / SECOND if left > 0 else 1
 
-    def _help(self, work: Callable[[], None]) -> None:
-        self._helper = threading.Thread(target=work, name=f"{OWN_THREADS}-capture", daemon=True)
-        self._helper.start()
+    def _tend_waiting(self, now: int) -> int:
+        meter, order = self._meter, self.order
+        first_patience = 5 * SECOND if order.get("steps") else 0  # It may still be loading.
+        # Ranks that were given a common step must not part ways over one slow step.
+        patience = _LONGEST_STEP if order.get("start_step") else SECOND
+        left = meter.last_time + max(patience, int(3 * meter.usual)) - now
+        left = max(left if meter.count else self._ordered + first_patience - now, self._due - now)
+        left = max(left, self._compiled + _LONGEST_STEP - now)
+        if self._lock.acquire(blocking=False):
+            try:
+                if self.state == "waiting" and now - self._due > order["timeout"]:
+                    short = f"it was at step {meter.count}, short of the start. Raise --timeout"
+                    self._conclude("timed_out", f"{self._obstacle or short}.")
+                elif self.state == "waiting" and left <= 0:
+                    self._go_stepless("The job made no step, so this is a stretch of time, with Python's stacks.")
+            finally:
+                self._lock.release()
+        return left
+
+    def _time_to_stall(self, now: int) -> int:
+        meter, order = self._meter, self.order
+        since = max(meter.last_time, self._started)
+        # `run` may capture the first steps, when nothing says yet how long one takes.
+        longest = _LONGEST_COMPILATION if self.is_planned and not meter.usual else _LONGEST_STEP
+        left = max(since, self._compiled) + max(longest, int(10 * meter.usual)) - now
+        if self.state == "running" and not order.get("steps"):
+            left = self._started + order["duration"] + max(SECOND, int(3 * meter.usual)) - now
+        return min(left, since + SECOND - now) if self._ending.is_set() else left
+
+    def _help(self, work: Callable[[], None]) -> bool:
+        """Returns whether a thread could be started for it."""
+
+        def run() -> None:
+            try:
+                work()
+            except BaseException:  # The thread that the profiler belongs to ends the capture when it next steps.
+                self._ending.set()
+
+        try:
+            threading.Thread(target=run, name=f"{OWN_THREADS}-capture", daemon=True).start()
+        except RuntimeError:
+            return False
+        self._has_helper = True
+        return True
 
     def _go_stepless(self, note: str) -> None:
         self.state, self._note = "stepless", f"{note} "
-        self._help(lambda: self._guarded(self._watch_all_threads))
+        if not self._help(lambda: self._guarded(self._watch_all_threads)):
+            self._conclude("done", "The job makes no steps and can start no thread, so there are no ops or stacks.")
 
     def _watch_all_threads(self) -> None:
-        self._thread = threading.current_thread()
+        self._thread = threading.get_ident()
         self.outlet.report("running")
         if others := self._others():
-            from profiler_daemon.client.hook.session import Session
+            from profiler_daemon.client.hook.session import Session, all_threads_config
 
             if others.is_one_on:
                 self._conclude("busy", BUSY)
                 return
-            self.session = Session(self.order, others, all_threads=True)
-            self.session.start()
-        self._sample_stacks(self.order["duration"], self._ending.wait)
+            if config := all_threads_config():
+                self.session = Session(self.order, others, config)
+                self.session.start()
+            else:
+                version = sys.modules["torch"].__version__
+                self._note += f"There are no ops, since torch {version} cannot profile another thread. "
+        self._hand_over_stacks(self.order["duration"], self._ending.wait)
         if self.session:
             self._finish()
         else:
             self._conclude("done", self._note)
 
-    def _sample_stacks(self, duration: int, is_over_after: Callable[[float], object]) -> None:
-        stacks, end, is_over = Stacks(), clock.now() + duration, False
-        while not is_over and (left := end - clock.now()) > 0:
-            is_over = bool(is_over_after(min(left, max(_STACK_INTERVAL, duration // 500)) / SECOND))
-            stacks.sample()
+    def _hand_over_stacks(self, duration: int, is_over_after: Callable[[float], object]) -> None:
+        stacks = sample_stacks(duration, is_over_after)
         if not self._is_unwanted:
             self.outlet.hand_over_stacks(stacks)
 
     def _interrupt(self) -> None:
         """The steps have stopped with the profiler on. It would record without end, so get its thread to stop it."""
         self._note += "The job stopped making steps during the capture. "
-        self._sample_stacks(200 * MILLISECOND, time.sleep)
+        self._hand_over_stacks(200 * MILLISECOND, time.sleep)
         self._ending.set()
-        give_up = clock.now() + SECOND
-        while self.state in ("warming", "running"):
-            if self._thread is threading.main_thread():
-                on_main_thread(uncompiled(self.at_boundary))
-            time.sleep(0.05)
-            if clock.now() > give_up and self.state in ("warming", "running") and not self._is_unwanted:
-                self._is_unwanted = True
-                self.outlet.report("done", f"{self._note}Its thread holds the ops, and does not answer.", self._pause)
+        while not self._await_stop():
+            self._give_up("Its thread holds the ops, and does not answer.")
+
+    def _await_stop(self) -> bool:
+        """For a second. The main thread can be asked to stop it between two bytecodes, and another at its next step."""
+        stop, deadline = without_dynamo(self._stop_between_bytecodes), clock.now() + SECOND
+        while self.state in ("warming", "running") and clock.now() < deadline:
+            if self._thread == threading.main_thread().ident and not self._is_stop_pending:
+                self._is_stop_pending = True
+                main_thread.call_soon(stop)
+            self._over.wait(0.05)
+        return self.state not in ("warming", "running")
+
+    @hold_exceptions
+    def _stop_between_bytecodes(self) -> None:
+        self._is_stop_pending = False
+        frame: FrameType | None = sys._getframe()
+        while frame and "/torch/autograd/" not in frame.f_code.co_filename:
+            frame = frame.f_back
+        if frame is None:  # Otherwise the job may be in the middle of starting a profiler.
+            self.at_boundary()

@@ -1,9 +1,12 @@
 """What each step cost. The job's thread only takes readings, and another does the arithmetic."""
 
 import atexit
+import bisect
 import contextlib
+import itertools
 import math
 import os
+import re
 import threading
 import time
 from array import array
@@ -15,8 +18,8 @@ from typing import Any, NamedTuple
 
 from profiler_daemon import cgroups, clock, jobs
 from profiler_daemon.client import xla
-from profiler_daemon.client.gc_pauses import GcPauses
-from profiler_daemon.client.hook.sources import KeptFile, Throttling, Workers
+from profiler_daemon.client.gc_pauses import GcPauses, Pause, as_columns
+from profiler_daemon.client.hook.sources import FORKS, KeptFile, Throttling, Workers
 from profiler_daemon.records import Record, time_column
 from profiler_daemon.units import MILLISECOND
 
@@ -24,6 +27,8 @@ _MOST_PENDING = 10_000
 _BATCH = 200  # A message under 32 KB is sent whole or not at all.
 _NOT_A_STEP = -1
 _BLOCK = 512
+_SHORTEST_PAUSE = MILLISECOND // 4  # Shorter collections count in their step, and are not sent one by one.
+_SCHEDSTAT = re.compile(rb"([1-9]\d*) (\d+) \d+\n")  # It reads 0 where it is switched off.
 
 
 class _Reading(NamedTuple):
@@ -36,9 +41,9 @@ class _Reading(NamedTuple):
     cgroup: KeptFile | None
     cpu_stat: bytes | None
     workers: int
-    gc: int
     data: int
     xla_counts: tuple[int, int] | None
+    gc: int
 
 
 class Meter:
@@ -46,7 +51,7 @@ class Meter:
         self.count = 0  # Steps so far, which is also the number of the one under way.
         self.usual = 0.0  # A moving average of their durations.
         self.data = 0  # Nanoseconds that the stepping thread has spent taking batches from DataLoaders.
-        self.pauses = GcPauses(shortest=MILLISECOND // 4)
+        self._pauses, self._gc = GcPauses(), 0
         self.throttling, self.workers = Throttling(), Workers()
         self._thread, self._schedstat = 0, KeptFile(os.devnull)
         self._readings: deque[tuple[tuple[Any, ...], tuple[Any, ...]]] = deque(maxlen=_MOST_PENDING)
@@ -68,17 +73,16 @@ class Meter:
         now = self.last_time = time.monotonic_ns() - clock.OFFSET
         thread, cgroup, workers = get_ident(), self.throttling.file, self.workers
         if thread != self._thread:
+            self._schedstat.close()
             self._thread, self._schedstat = thread, KeptFile("/proc/thread-self/schedstat")
         usage = getrusage(RUSAGE_SELF)  # It also brings this thread's time in schedstat up to date.
-        if workers.used or now >= workers.due:
+        if workers.used or FORKS or now >= workers.due:
             workers.update(now)
         step = self.count if ends_step else _NOT_A_STEP
         self.count += ends_step
         own = (step, was_profiled, now, thread, self._schedstat.read())
         of_xla = self._xla and xla.counts()
-        self._readings.append(
-            (own, (usage, cgroup, cgroup and cgroup.read(), workers.total, self.pauses.total, self.data, of_xla))
-        )
+        self._readings.append((own, (usage, cgroup, cgroup and cgroup.read(), workers.total, self.data, of_xla)))
 
     def loaded(self, nanoseconds: int) -> None:
         if get_ident() == self._thread:
@@ -88,21 +92,39 @@ class Meter:
         """Leave the time since the last mark out of the step that is under way."""
         self.mark(ends_step=False)
 
+    def close(self) -> None:
+        self._pauses.stop()
+        self._schedstat.close()
+        self.throttling.close()
+
     def take(self, offset: int) -> list[Record]:
         """`spans` messages for all that is new."""
         with self._taking:
             if self.count:  # A launcher or a worker has no steps to count it for.
                 self.find_xla()
-            messages = list(self._steps(offset))
-            while (pauses := self.pauses.take(offset, _BATCH))["rows"]:
-                messages.append({"type": "spans", "name": jobs.PYTHON_GC.name, **pauses})
+            if self._schedstat.was_closed():
+                self._thread = 0  # The next step opens it again.
+            readings = [self._readings.popleft() for _ in range(len(self._readings))]
+            pauses = self._pauses.take()
+            messages = list(self._steps(self._with_gc(readings, pauses), offset))
+        long = [pause for pause in pauses if pause.end - pause.start >= _SHORTEST_PAUSE]
+        for first in range(0, len(long), _BATCH):
+            starts, ends, generations = zip(*long[first : first + _BATCH], strict=True)
+            columns = as_columns(starts, ends, generations, offset)
+            messages.append({"type": "spans", "name": jobs.PYTHON_GC.name, **columns})
         return messages
 
-    def _steps(self, offset: int) -> Iterator[Record]:
+    def _with_gc(self, readings: list[tuple[Any, Any]], pauses: list[Pause]) -> list[_Reading]:
+        """Each with the time of all collections before it."""
+        ends = [pause.end for pause in pauses]
+        totals = list(itertools.accumulate((pause.end - pause.start for pause in pauses), initial=self._gc))
+        self._gc = totals[-1]
+        return [_Reading._make((*own, *shared, totals[bisect.bisect(ends, own[2])])) for own, shared in readings]
+
+    def _steps(self, readings: list[_Reading], offset: int) -> Iterator[Record]:
         pairs = []
-        for _ in range(len(self._readings)):
-            own, shared = self._readings.popleft()
-            before, self._previous = self._previous, _Reading(*own, *shared)
+        for reading in readings:
+            before, self._previous = self._previous, reading
             if before and self._previous.step != _NOT_A_STEP and before.step in (self._previous.step - 1, _NOT_A_STEP):
                 pairs.append((before, self._previous))
                 if number := self._previous.step:  # The first holds the job's start-up.
@@ -145,9 +167,9 @@ class Meter:
 def _details(before: _Reading, after: _Reading, was_free: bool) -> tuple[float, ...]:
     """In the order of STEP_DETAILS. NaN is what could not be measured."""
     on_cpu = runnable = math.nan
-    first, last = before.schedstat.split(), after.schedstat.split()
-    if before.thread == after.thread and first and last and last[0] != b"0":  # It can be switched off.
-        on_cpu, runnable = (int(last[0]) - int(first[0])) / 1e3, (int(last[1]) - int(first[1])) / 1e3
+    first, last = _SCHEDSTAT.fullmatch(before.schedstat), _SCHEDSTAT.fullmatch(after.schedstat)
+    if before.thread == after.thread and first and last:
+        on_cpu, runnable = (int(last[1]) - int(first[1])) / 1e3, (int(last[2]) - int(first[2])) / 1e3
     throttled = 0.0 if was_free else math.nan
     if before.cpu_stat and after.cpu_stat and before.cgroup is after.cgroup:
         since, until = cgroups.throttled_seconds(before.cpu_stat), cgroups.throttled_seconds(after.cpu_stat)

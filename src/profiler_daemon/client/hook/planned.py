@@ -4,44 +4,52 @@ import contextlib
 import json
 import os
 import socket
-import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from profiler_daemon import records
-from profiler_daemon.client.hook import torch_watch
 from profiler_daemon.client.hook.attachment import Hook, hook
+from profiler_daemon.client.hook.first_forward import at_first_forward
 from profiler_daemon.client.hook.link import own_identity
 from profiler_daemon.client.hook.stacks import Stacks
-from profiler_daemon.client.recording import Recording
+from profiler_daemon.client.job_signals import hold_exceptions
+from profiler_daemon.errors import describe, warn_quietly
+from profiler_daemon.files import write_whole
 
 if TYPE_CHECKING:
     from profiler_daemon.client.hook.session import Session
+    from profiler_daemon.client.recording import Recording
 
 VARIABLE = "PROFILER_DAEMON_RUN"
-RESULT = "result.json"
+# In a folder for each process. The first says how far it has come, in case it never writes the second.
+PROGRESS, RESULT = "progress.json", "result.json"
+# In `run`'s own folder, for all processes: there is a torch that is supported; why one is not.
+HAS_TORCH, UNSUPPORTED = "has-torch", "unsupported"
 
 
-def install() -> None:
-    plan, ours = json.loads(os.environ[VARIABLE]), hook()
-    ours.on_first_step.append(lambda: ours.take(plan["order"], _FolderOutlet(plan)))
+@hold_exceptions
+def install(text: str) -> None:
+    try:
+        plan = json.loads(text)
+        folder = Path(plan["folder"])
+        ours = hook(lambda made: _torch_is_watched(made, plan), lambda reason: _leave(folder / UNSUPPORTED, reason))
+        ours.on_first_step.append(lambda: ours.take(plan["order"], _FolderOutlet(plan)))
+    except Exception as error:
+        warn_quietly(f"cannot attach to this Python: {describe(error)}")
+
+
+def _torch_is_watched(ours: Hook, plan: dict[str, Any]) -> None:
+    _leave(Path(plan["folder"], HAS_TORCH), "")
     if plan["order"]["start_step"] == 0:
-        torch_watch.when_torch_is_there(lambda: _start_with_first_forward(ours))
+        at_first_forward(lambda: None if ours.meter.count else ours.guarded(ours.at_boundary))
 
 
-def _start_with_first_forward(ours: Hook) -> None:
-    """No step ends before the first, so its start has to be guessed."""
-
-    def before_forward(*_: object) -> None:
-        data = sys.modules.get("torch.utils.data")
-        if not sys.modules["torch"].compiler.is_compiling() and not (data and data.get_worker_info()):
-            handle.remove()
-            if not ours.meter.count:
-                ours.begin()
-                ours.steer()
-
-    handle = sys.modules["torch.nn.modules.module"].register_module_forward_pre_hook(before_forward)
+def _leave(path: Path, text: str) -> None:
+    with contextlib.suppress(Exception):  # `run` has gone, or the disk is full.
+        if path.parent.is_dir():
+            with write_whole(path) as file:
+                file.write(text.encode())
 
 
 class _FolderOutlet:
@@ -52,34 +60,47 @@ class _FolderOutlet:
         self._folder: Path | None = None
         self._recording: Recording | None = None
         self._records: list[records.Record] = []
+        self._write(PROGRESS, state="waiting")
 
     def _path(self, name: str) -> Path:
         self._folder = self._folder or Path(tempfile.mkdtemp(dir=self._plan["folder"]))
         return self._folder / name
 
+    def _write(self, name: str, **details: object) -> None:
+        about = {"pid": os.getpid(), "host": socket.gethostname(), "rank": own_identity()["rank"]}
+        with contextlib.suppress(OSError):
+            _leave(self._path(name), json.dumps(about | details))
+
     def report(self, state: str, note: str = "", pause: int = 0) -> None:
         if state == "running":
+            from profiler_daemon.client.recording import Recording
+
+            self._write(PROGRESS, state=state)
             address = self._plan["socket"]
             address = address.encode("latin-1") if address.startswith("\0") else address
             self._recording = Recording(self._plan["events"], quiet=True, address=address).__enter__()
         elif state == "saving" and self._recording:
             self._recording.catch_up()
         elif state != "saving":
-            with contextlib.suppress(OSError):  # `run` has gone, or the disk is full.
-                self._conclude(note, pause)
+            self._conclude(state, note, pause)
 
-    def _conclude(self, note: str, pause: int) -> None:
+    def _conclude(self, state: str, note: str, pause: int) -> None:
+        notes = [note]
         if recording := self._recording:
             recording.__exit__()
-            with open(self._path("recording"), "wb") as file:
-                file.writelines([*recording.blocks(), *map(records.pack, self._records)])
-        notes = [each for each in (note, recording and recording.trouble) if each]
-        about = {"pid": os.getpid(), "host": socket.gethostname(), "rank": own_identity()["rank"]}
-        self._path("result").write_text(json.dumps(about | {"notes": notes, "pause": pause}))
-        self._path("result").rename(self._path(RESULT))
+            notes.append(recording.trouble)
+            try:
+                with write_whole(self._path("recording")) as file:
+                    file.writelines(recording.blocks())
+                    file.writelines(map(records.pack, self._records))
+            except Exception as error:
+                notes.append(f"Its counters were not saved: {describe(error)}")
+        details = {"notes": list(filter(None, notes)), "pause": pause, "has_started": recording is not None}
+        self._write(RESULT, state=state, **details)
 
     def close(self) -> None:
-        pass
+        if self._recording:
+            self._recording.__exit__()
 
     def beat(self, state: str) -> None:
         pass

@@ -9,76 +9,83 @@ from typing import Any
 
 import torch
 
-from profiler_daemon import jobs
-from profiler_daemon.client.hook.torch_watch import OtherProfilers
+from profiler_daemon.client.hook import devices, step_ranges
+from profiler_daemon.client.hook.other_profilers import OtherProfilers
 from profiler_daemon.client.marks import put_marks
-from profiler_daemon.client.private_use import Profile
+from profiler_daemon.client.private_use import CpuProfile, Profile
 from profiler_daemon.errors import ProfilerError
+from profiler_daemon.files import write_whole
 from profiler_daemon.records import Record
 
 _ACTIVITY_NAMES = {"cpu": "CPU", "cuda": "CUDA", "xpu": "XPU", "privateuse1": "PrivateUse1"}
+_autograd: Any = torch._C._autograd
 
 
-def activities_for(asked: list[str], may_use_devices: bool = True) -> set[str]:
-    """By default the CPU, and each device that the job has started. A device is never started for a capture."""
-    started = {name for name in ("cuda", "xpu") if may_use_devices and getattr(torch, name).is_initialized()}
-    if not asked:
-        return {"cpu", *started}
-    found = set()
-    for name in asked:
-        owners = [group for group, types in jobs.ACTIVITIES.items() if name == group or name in types]
-        found.add(next((group for group in owners if group in started), owners[0]))
-    return found
+def all_threads_config() -> object | None:
+    """None in a torch that can profile only the thread that starts it."""
+    try:
+        return torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+    except TypeError:
+        return None
 
 
 class Session:
-    def __init__(self, order: Record, others: OtherProfilers, *, all_threads: bool = False) -> None:
-        """Prepares the profiler, which on a device begins its warm-up."""
-        # Stopping waits for the current device, which on another thread is device 0, and may be hung.
-        self.activities = activities_for(order["activities"], may_use_devices=not all_threads)
+    def __init__(self, order: Record, others: OtherProfilers, all_threads: object | None = None) -> None:
+        """Prepares the profiler, which on a device begins its warm-up. `all_threads` is from `all_threads_config`."""
+        # A job that makes no step may have a device that hangs.
+        self.activities = devices.activities_for(order["activities"], may_use_devices=all_threads is None)
         self.marks: dict[str, list[int]] = {}
+        self.notes: list[str] = []
+        self._others = others
         self._options: dict[str, Any] = dict.fromkeys(order["options"], True)
-        self._step: Any = None
-        self._is_started = False
-        extra: dict[str, Any] = {}
+        self._is_started = self._has_steps = False
+        if missing := devices.left_out(order["activities"], self.activities):
+            why = "it makes no steps" if all_threads else "it has not started such a device"
+            self.notes.append(f"There is no {' or '.join(missing)} activity, since {why}.")
         if all_threads:
             self._options.pop("with_stack", None)  # It would put a tracer on threads that are in the middle of a call.
-            extra["experimental_config"] = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+            self._options["experimental_config"] = all_threads
+        elif sys.getprofile() is not None and self._options.pop("with_stack", None):
+            self.notes.append("There are no Python stacks, since tracing them would end the job's own Python profiler.")
         activities = [getattr(torch.profiler.ProfilerActivity, _ACTIVITY_NAMES[name]) for name in self.activities]
-        self._profiler = Profile(activities=activities, **self._options, **extra)
-        self.warning = self._profiler._private_use_warning
-        others.ours.is_preparing = True
-        try:
+        self._profiler = (CpuProfile if all_threads else Profile)(activities=activities, **self._options)
+        self.notes += filter(None, [self._profiler._private_use_warning])
+        with others.starting_ours():
             self._profiler.prepare_trace()
-        finally:
-            others.ours.is_preparing = False
 
     def start(self) -> None:
-        self._profiler.start_trace()
+        with self._others.starting_ours():
+            self._profiler.start_trace()
         self._is_started = True
         self.marks.update([put_marks()])
 
     def begin_step(self, number: int) -> None:
-        self._end_step()
-        self._step = torch.profiler.record_function(f"ProfilerStep#{number}")
-        self._step.__enter__()
+        self._has_steps = True
+        _mark(f"{step_ranges.STEP_PREFIX}{number}")
 
-    def _end_step(self) -> None:
-        step, self._step = self._step, None
-        if step:
-            step.__exit__(None, None, None)
-
-    def stop(self) -> None:
+    def stop(self, device_timeout: float) -> None:
         if not self._is_started:  # torch has no way back from a warm-up but through a start.
             self.start()
-        self._end_step()
-        self.marks.update([put_marks()])
-        self._profiler.stop_trace()
+        try:
+            if self._has_steps:
+                _mark(step_ranges.END_MARK)
+            self.marks.update([put_marks()])
+            if not devices.wait_for_kernels(self.activities, device_timeout):
+                self.notes.append(f"The device was still busy after {device_timeout:g} s, so kernels are missing.")
+        finally:
+            if self._profiler.profiler.use_device in ("cuda", "xpu"):
+                self._profiler.profiler.use_device = None  # Or it would call `synchronize`.
+            self._profiler.stop_trace()
 
     def export(self, path: str) -> None:
-        self._profiler.export_chrome_trace(path)
-        if not os.path.exists(path):
+        raw = f"{path}.raw" if self._has_steps else path
+        self._profiler.export_chrome_trace(raw)
+        if not os.path.exists(raw):
             raise ProfilerError(f"PyTorch wrote no trace. Check that {os.path.dirname(path)} has room.")
+        if self._has_steps:
+            with open(raw, "rb") as trace, write_whole(path) as output:
+                os.unlink(raw)
+                step_ranges.draw_steps(trace, output)
 
     @contextlib.contextmanager
     def exported(self) -> Iterator[int]:
@@ -89,10 +96,24 @@ class Session:
                 yield file.fileno()
 
     def silence_in_child(self) -> None:
-        """A forked DataLoader worker would go on recording for its whole life."""
-        torch._C._autograd._enable_record_function(False)
+        """A forked DataLoader worker would go on recording for its whole life. A real stop takes as long as a save."""
+        torch.autograd.profiler._run_on_profiler_stop()  # type: ignore[no-untyped-call]
+        if not _autograd._profiler_enabled():  # It was warming up, or another thread forked.
+            return
+        _autograd._enable_record_function(False)
         if "with_stack" in self._options:
             sys.setprofile(None)
         # Only a real stop ends the memory events, and on a device that is not safe after a fork.
-        if "profile_memory" in self._options and self.activities == {"cpu"} and torch._C._autograd._profiler_enabled():
-            torch._C._autograd._disable_profiler()
+        if "profile_memory" in self._options and self.activities == {"cpu"}:
+            self.stop_in_child()
+
+    def stop_in_child(self) -> None:
+        """Before the child starts a profiler of its own."""
+        if _autograd._profiler_enabled():
+            _autograd._disable_profiler()
+        _autograd._enable_record_function(True)
+
+
+def _mark(name: str) -> None:
+    """Unlike `record_function`, this is no op, so the job's dispatch modes and tracers do not see it."""
+    _autograd._record_function_with_args_exit(_autograd._record_function_with_args_enter(name))

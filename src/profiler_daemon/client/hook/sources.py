@@ -1,32 +1,46 @@
 """Figures that a step needs and no single system call gives. Each is found seldom, and read in microseconds."""
 
 import contextlib
+import functools
 import os
 import resource
 import threading
 import time
+from collections import deque
 from pathlib import Path
 
 from profiler_daemon import cgroups
+from profiler_daemon.client.descriptors import Descriptor
+from profiler_daemon.client.job_signals import ignoring, is_own
 from profiler_daemon.units import SECOND
+
+FORKS: deque[bool] = deque(maxlen=1)  # Not empty if this process has forked since its workers were last sought.
+# No Python code runs here, since `fork` drops what its hooks raise, and so would drop a signal handler's exception.
+os.register_at_fork(after_in_parent=functools.partial(FORKS.append, True))
 
 
 class KeptFile:
     def __init__(self, path: str | Path, size: int = 400) -> None:
-        self.path, self._size, self._fd = path, size, -1
-        with contextlib.suppress(OSError):
-            self._fd = os.open(path, os.O_RDONLY)
+        self.path, self._size = path, size
+        self._descriptor: Descriptor | None = None
+        with ignoring(OSError):
+            self._descriptor = Descriptor(os.open(path, os.O_RDONLY))
 
     def read(self) -> bytes:
-        """Empty if it cannot be read."""
+        """Empty if it cannot be read. A check of the descriptor would cost each step, and `pread` changes no file."""
         try:
-            return os.pread(self._fd, self._size, 0)
-        except OSError:
+            return os.pread(self._descriptor.number, self._size, 0) if self._descriptor else b""
+        except OSError as error:
+            if not is_own(error):
+                raise
             return b""
 
-    def __del__(self, close: object = os.close) -> None:  # At exit, `os` may be gone before this is.
-        if self._fd >= 0 and callable(close):
-            close(self._fd)
+    def was_closed(self) -> bool:
+        return self._descriptor is not None and not self._descriptor.is_open()
+
+    def close(self) -> None:
+        if self._descriptor:
+            self._descriptor.close()
 
 
 class Throttling:
@@ -43,10 +57,15 @@ class Throttling:
     def is_free(self) -> bool:
         """Whether it has had no quota, and so no throttling, all the time since the last call."""
         had_quota, now = self.file is not None, time.monotonic()
+        if any(file.was_closed() for file in self._files()):
+            self.close()
+            self._membership, self._lineage, self._seen = KeptFile("/proc/self/cgroup", 4096), [], None
+            self.file, self._due = None, 0.0
         if had_quota and now < self._due:
             return False
         if (seen := self._look()) == self._seen and not had_quota:
             return any(each is not None for each in seen[1])
+        before = self._files()
         with contextlib.suppress(OSError, ValueError):
             place = cgroups.locate(seen[0], "cpu", cgroups.find_mounts(Path("/proc")))
             self._lineage = [KeptFile(folder / "cpu.stat") for folder in (place.lineage if place else ())]
@@ -54,8 +73,17 @@ class Throttling:
                 self.file = None
             elif not self.file or self.file.path != quota.folder / "cpu.stat":
                 self.file = KeptFile(quota.folder / "cpu.stat")
+        for file in set(before).difference(self._files()):
+            file.close()
         self._seen, self._due = self._look(), now + 5
         return False
+
+    def _files(self) -> list[KeptFile]:
+        return [self._membership, *self._lineage, *filter(None, [self.file])]
+
+    def close(self) -> None:
+        for file in self._files():
+            file.close()
 
     def _look(self) -> tuple[bytes, list[float | None]]:
         return self._membership.read(), [cgroups.throttled_seconds(file.read()) for file in self._lineage]
@@ -65,21 +93,19 @@ class Workers:
     """The CPU time of this process's descendants."""
 
     def __init__(self) -> None:
-        self._has_forked = False
+        FORKS.clear()
         self.total = 0
         self.used: dict[int, int] = {}
         self._reaped = _reaped()
         self._owed = 0  # Of the time that will show up as reaped, what is counted already.
         self.due = 0
 
-    def forked(self) -> None:
-        self._has_forked, self.due = True, 0
-
     def update(self, now: int) -> None:
-        """It has nothing to do while `used` is empty and `due` has not come."""
-        if now >= self.due:
-            self._find(is_new=self._has_forked)
-            self._has_forked, self.due = False, now + 2 * SECOND
+        """It has nothing to do while `used` and `FORKS` are empty and `due` has not come."""
+        if FORKS or now >= self.due:
+            self._find(is_new=bool(FORKS))
+            FORKS.clear()
+            self.due = now + 2 * SECOND
         for pid, before in list(self.used.items()):
             if (used := _cpu_time(pid)) is not None and used >= before:
                 self.total += used - before
@@ -97,7 +123,7 @@ class Workers:
         pending = list({(pid, pid), (pid, threading.get_native_id())})
         while pending:
             with (
-                contextlib.suppress(OSError),
+                ignoring(OSError),
                 open("/proc/{}/task/{}/children".format(*pending.pop()), "rb", 0) as file,
             ):
                 for child in map(int, file.readall().split()):
@@ -113,7 +139,9 @@ class Workers:
 def _cpu_time(pid: int) -> int | None:
     try:
         return time.clock_gettime_ns((~pid << 3) | 2)  # The clock that clock_getcpuclockid gives.
-    except OSError:
+    except OSError as error:
+        if not is_own(error):
+            raise
         return None
 
 

@@ -4,13 +4,16 @@ import os
 import sys
 import threading
 from array import array
+from collections.abc import Callable
 from types import FrameType
 
 from profiler_daemon import clock
 from profiler_daemon.jobs import PYTHON_STACK
 from profiler_daemon.records import Record, time_column
+from profiler_daemon.units import MILLISECOND, SECOND
 
 OWN_THREADS = "profiler-daemon"
+_INTERVAL = 20 * MILLISECOND
 _DEEPEST = 64
 _MOST_SPANS = 20_000
 _INSET = 10  # Nanoseconds for each level, so that rounding never leaves a span outside its parent.
@@ -64,6 +67,15 @@ class Stacks:
             }
             for name, track in self._tracks.items()
         ]
+
+
+def sample_stacks(duration: int, is_over_after: Callable[[float], object]) -> Stacks:
+    """`is_over_after` waits for that many seconds, and can end the sampling early."""
+    stacks, end, is_over = Stacks(), clock.now() + duration, False
+    while not is_over and (left := end - clock.now()) > 0:
+        is_over = bool(is_over_after(min(left, max(_INTERVAL, duration // 500)) / SECOND))
+        stacks.sample()
+    return stacks
 
 
 def _describe(frame: FrameType | None) -> list[str]:

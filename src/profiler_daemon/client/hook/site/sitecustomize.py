@@ -1,46 +1,67 @@
 """`profiler-daemon run` puts this folder on PYTHONPATH, so every Python that the command starts runs this first.
 
-That Python may be another than ours, with nothing of ours installed, or one too old for it.
+That Python may be another than ours, with nothing of ours installed, or one too old for it. Most such Pythons never
+train, so nothing more is imported until the job imports torch or profiler_daemon.
 """
 
-import importlib.util
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
 
-def _borrow(name: str, folder: str) -> None:
-    if importlib.util.find_spec(name) is None:
-        spec = importlib.util.spec_from_file_location(name, os.path.join(folder, "__init__.py"))
-        assert spec and spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
+_PLAN = os.environ.get("PROFILER_DAEMON_RUN", "")
+_is_attached = False
+
+
+class _Lender:
+    """The last of the finders. It gives this Python the packages of `run`'s that it lacks."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if name != "profiler_daemon" and not (name == "msgpack" and _is_attached):
+            return None
+        import importlib.util
+        import json
+
+        folder = json.loads(_PLAN)["packages"][name]
+        return importlib.util.spec_from_file_location(name, os.path.join(folder, "__init__.py"))
 
 
 def _attach() -> None:
-    import json
+    global _is_attached
+    if not _is_attached:
+        _is_attached = True
+        try:
+            from profiler_daemon.client.hook import planned
+        except (ImportError, FileNotFoundError) as error:
+            print("profiler-daemon: cannot attach to this Python:", repr(error), file=sys.stderr)
+        else:
+            planned.install(_PLAN)
 
-    for name, folder in json.loads(os.environ["PROFILER_DAEMON_RUN"])["packages"].items():
-        _borrow(name, folder)
-    from profiler_daemon.client.hook import planned
 
-    planned.install()
+def _watch_imports() -> None:
+    when_imported = __import__("import_watch").when_imported
+    del sys.modules["import_watch"]
+    sys.meta_path.append(_Lender())
+    when_imported("torch", _attach)
+    when_imported("profiler_daemon", _attach)
 
 
 def _run_the_users_own() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     ours = sys.modules.pop("sitecustomize")
     try:
-        if importlib.util.find_spec("sitecustomize"):
-            importlib.import_module("sitecustomize")
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)
 
 
 try:
-    _run_the_users_own()
+    if sys.hexversion >= 0x030A0000 and _PLAN:
+        _watch_imports()
 finally:
-    if sys.hexversion >= 0x030A0000 and "PROFILER_DAEMON_RUN" in os.environ:
-        try:
-            _attach()
-        except Exception as error:
-            print("profiler-daemon: cannot attach to this Python:", repr(error), file=sys.stderr)
+    _run_the_users_own()

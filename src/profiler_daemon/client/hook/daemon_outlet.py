@@ -1,0 +1,68 @@
+"""Where the progress and results go of a capture that the daemon has ordered."""
+
+import contextlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from profiler_daemon import records
+from profiler_daemon.client.connection import Connection
+from profiler_daemon.client.hook.stacks import OWN_THREADS, Stacks
+from profiler_daemon.client.inside import Inside
+from profiler_daemon.records import Record
+
+if TYPE_CHECKING:
+    from profiler_daemon.client.hook.session import Session
+
+
+class DaemonOutlet:
+    """Nothing here waits: what a stuck daemon does not take is dropped."""
+
+    def __init__(self, connection: Connection, number: int, send_steps: Callable[[], None]) -> None:
+        self._connection, self._number, self._send_steps = connection, number, send_steps
+        self._records: list[Record] = []
+        self._inside: Inside | None = None
+
+    def _send(self, state: str, fds: Sequence[int] = (), **details: object) -> None:
+        self._connection.send({"type": "progress", "capture": self._number, "state": state, **details}, fds)
+
+    def report(self, state: str, note: str = "", pause: int = 0) -> None:
+        if state == "running":
+            self._inside = Inside()
+        elif state == "saving" and self._inside:
+            self._inside.catch_up()
+        elif state == "done":
+            self._send_steps()
+            self._end_inside()
+            with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:  # conda's Python has no memfd_create.
+                file.writelines(map(records.pack, [records.hello(), *_own_threads(), *self._records]))
+                file.flush()
+                self._send("part", [file.fileno()], part="records")
+        self._send(state, note=note[:1000], pause=pause)
+
+    def _end_inside(self) -> None:
+        inside, self._inside = self._inside, None
+        if inside:
+            self._records += inside.records(self._connection.clock_offset)
+
+    def close(self) -> None:
+        self._end_inside()
+
+    def beat(self, state: str) -> None:
+        self._send(state)
+
+    def hand_over_stacks(self, stacks: Stacks) -> None:
+        self._records += stacks.records(self._connection.clock_offset)
+
+    def hand_over(self, session: "Session") -> None:
+        self._end_inside()
+        self._records += records.marks(session.marks, self._connection.clock_offset, self._connection.clock_uncertainty)
+        with session.exported() as fd:
+            self._send("part", [fd], part="trace")
+
+
+def _own_threads() -> list[Record]:
+    ids = [thread.native_id for thread in threading.enumerate() if thread.name.startswith(OWN_THREADS)]
+    return [records.own_thread(os.getpid(), tid) for tid in ids]
