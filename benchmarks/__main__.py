@@ -8,6 +8,7 @@ NAMES = [
     "per_op",
     "step",
     "startup",
+    "child_python",
     "merge",
     "merge_scale",
     "counting",

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import socket
 
 from profiler_daemon.config.schema import (
@@ -24,6 +25,10 @@ def _cache_folder() -> str:
 
 def main(listener: int, lifeline: int) -> None:
     """`lifeline` becomes readable when the job has gone."""
+    # Slurm sends a job's signal, such as a warning of its time limit, to every process. These would end this one.
+    meant_for_job = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGPWR, signal.SIGQUIT)
+    for number in (*meant_for_job, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)):
+        signal.signal(number, lambda *_: None)
     ebpf = EbpfSettings(enabled=os.environ.get("PROFILER_DAEMON_EBPF") != "0")
     # Host-wide events would take hardware counters from the job's threads, once for each rank.
     settings = Settings(

@@ -1,7 +1,10 @@
+import os
+import signal
+
 import psutil
 
 from support import wait_for
-from support.daemons import load, of_type
+from support.daemons import Client, load, of_type
 from support.jobs import running
 
 JOB = """\
@@ -28,6 +31,9 @@ def test_one_private_daemon_serves_a_job_and_dies_with_it(tmp_path, monkeypatch)
 
     with running(JOB.format(path=str(tmp_path / "run.msgpack"))) as job:
         assert [job.stdout.readline(), job.stdout.readline()] == ["[]\n", "no child\n"]
-        assert len(tagged() - {job.pid}) == 1
+        (daemon,) = tagged() - {job.pid}
+        os.kill(daemon, signal.SIGUSR1)  # As Slurm sends a job's signals to all of its processes.
+        listening = next(each.laddr for each in psutil.Process(daemon).net_connections("unix") if each.laddr)
+        assert Client(f"\0{listening[1:]}").status()["pid"] == daemon
     wait_for(lambda: not tagged())
     assert {task["process"] for task in of_type(load(tmp_path / "run.msgpack"), "task")} == {job.pid}
