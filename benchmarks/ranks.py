@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.harness import Row
 from profiler_daemon.report.model import PARTS
-from profiler_daemon.report.tabled import EVIDENCE
+from profiler_daemon.readers.tables import EVIDENCE
 
 RANKS, STEPS, LATE = 4096, 1000, 77
 USUAL = {"on_cpu": 30e3, "device": 200e3, "page_faults": 900, "python_gc": 300, "cpu_contention": 400, "blocked": 800}

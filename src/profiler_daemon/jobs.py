@@ -7,6 +7,7 @@ from profiler_daemon.errors import closest
 from profiler_daemon.records import Record, declare
 
 STEP = declare("step", "Step", "step", "span", "process")
+STEPS_AROUND = declare("steps_around", "Step outside the capture", "step", "span", "process")
 PYTHON_GC = declare("python_gc", "Python GC", "generation", "span", "process")
 PYTHON_STACK = declare("python_stack", "Python stack", "", "span", "process")
 STEP_DETAILS = (
@@ -22,6 +23,7 @@ STEP_DETAILS = (
     "system_cpu_us",
     "disk_bytes",
     "data_us",
+    "loader_cpu_us",
 )
 XLA_DETAILS = (
     "xla_tracing_us",

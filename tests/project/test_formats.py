@@ -4,7 +4,7 @@ from pathlib import Path
 
 import profiler_daemon
 from profiler_daemon.records import VERSION
-from profiler_daemon.report import tabled
+from profiler_daemon.readers import tables as tabled
 from profiler_daemon.report.reading import make_report
 from support.merged import Trace
 

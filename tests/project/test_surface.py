@@ -13,12 +13,12 @@ from profiler_daemon import cli
 from profiler_daemon.config import loader
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.daemon import requests
-from profiler_daemon.report import document
+from profiler_daemon.report import json_view as document
 from profiler_daemon.report.findings import CAUSES
 from profiler_daemon.report.model import PARTS
 from profiler_daemon.report.reading import make_report
-from profiler_daemon.report.tabled import EVIDENCE
-from profiler_daemon.traces import wire
+from profiler_daemon.readers.tables import EVIDENCE
+from profiler_daemon.formats.recording import wire
 from support import ROOT
 
 

@@ -7,7 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profiler_daemon.report.model import PARTS, Counter, Finding, OpTotals, Report, Run, Steps
+from profiler_daemon.report.model import PARTS
+from profiler_daemon.report.model import Counter
+from profiler_daemon.report.model import Finding
+from profiler_daemon.report.model import OpTotals
+from profiler_daemon.report.model import Report
+from profiler_daemon.report.model import Run
+from profiler_daemon.report.model import Steps
 from profiler_daemon.report.page import write_page
 from profiler_daemon.report.page.ops import op_table
 from profiler_daemon.report.page.shrink import thinned

@@ -11,11 +11,12 @@ import pytest
 
 from profiler_daemon.cli import main
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.report import parquet, text
+from profiler_daemon.formats import parquet
+from profiler_daemon.report import text
 from profiler_daemon.report.model import PARTS
 from profiler_daemon.report.reading import make_report
-from profiler_daemon.report.tabled import EVIDENCE
-from profiler_daemon.report.tables import export_tables
+from profiler_daemon.readers.tables import EVIDENCE
+from profiler_daemon.report.export_tables import export_tables
 from support import ROOT
 from support.recordings import PID
 from support.scenes import RANGE, Play, assert_adds_up

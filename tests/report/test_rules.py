@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.report import text, wording
+from profiler_daemon.report import text
+from profiler_daemon.report import wording
 from profiler_daemon.report.findings import find
 from profiler_daemon.report.model import Witness
 from support.recordings import ON_CPU, PID, RUNNABLE

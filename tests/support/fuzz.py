@@ -18,8 +18,8 @@ import msgpack
 from profiler_daemon import ProfilerError
 from profiler_daemon.collectors.perf.streams import SWITCH_STREAM, decode
 from profiler_daemon.daemon.requests import RequestReader
-from profiler_daemon.traces import recording
-from profiler_daemon.traces.merge import merge_trace
+from profiler_daemon.formats.recording import reader as recording
+from profiler_daemon.merged.trace import merge_trace
 
 FORMATS = Path(__file__).parents[1] / "project/formats"
 TRACE, RECORDING = FORMATS / "v1.trace.json", (FORMATS / "v1.msgpack").read_bytes()

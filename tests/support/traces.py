@@ -3,8 +3,8 @@
 import gzip
 import json
 
-from profiler_daemon.traces import recording as recordings
-from profiler_daemon.traces.merge import merge_trace
+from profiler_daemon.formats.recording import reader as recordings
+from profiler_daemon.merged.trace import merge_trace
 from support.recordings import BASE, BLOCKED, ON_CPU, PID, RUNNABLE, Builder
 
 STATES = ("on_cpu_us", "runnable_us", "blocked_us")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from profiler_daemon.traces.xplane.messages import messages, stats_of
+from profiler_daemon.formats.xplane.messages import messages, stats_of
 from support import ROOT, run
 
 PYTHON = ROOT / ".venv-xprof" / "bin" / "python"

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.traces import source
+from profiler_daemon.formats import source
 from support.recordings import BLOCKED, ON_CPU, PID, RUNNABLE, Builder
 from support.traces import STATES, Merge, op, text_of, three_ops, usual_recording
 

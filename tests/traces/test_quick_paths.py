@@ -10,10 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profiler_daemon.records import MARK_PREFIX
-from profiler_daemon.traces import samples, source, wire
-from profiler_daemon.traces.landmarks import find_landmarks
-from profiler_daemon.traces.meters import Holes, Stamps
-from profiler_daemon.traces.scan import find_openings
+from profiler_daemon.formats.recording import sample_columns as samples
+from profiler_daemon.formats import source
+from profiler_daemon.formats.recording import wire
+from profiler_daemon.formats.chrome.prescan import prescan
+from profiler_daemon.analysis.attribution.meters import Holes, Stamps
+from profiler_daemon.formats.chrome.args_scan import find_openings
 from support.recordings import BASE
 from support.traces import Merge, document, op
 
@@ -75,5 +77,5 @@ def test_landmarks_are_found_across_the_seams_of_blocks(scratch, size):
     events = [op(f"{MARK_PREFIX}sync", 100 + index, 1) for index in range(150)]
     (scratch / "marks").write_text(json.dumps({"traceEvents": events, "baseTimeNanoseconds": BASE}))
     with mock.patch.object(source, "BLOCK", size), contextlib.closing(source.Source(scratch / "marks")) as trace:
-        found = find_landmarks(trace, {}, marks=True)
+        found = prescan(trace, {}, marks=True)
     assert (found.base, *found.marks.values()) == (BASE, [(100 + index, 1) for index in range(150)])

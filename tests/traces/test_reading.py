@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.traces import reader
+from profiler_daemon.formats.chrome import reader
 from support.recordings import BASE, PID, Builder
 from support.traces import Merge, document, op, text_of, three_ops
 

@@ -7,8 +7,8 @@ import msgpack
 import pytest
 
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.traces import recording as recordings
-from profiler_daemon.traces import wire
+from profiler_daemon.formats.recording import reader as recordings
+from profiler_daemon.formats.recording import wire
 from support.recordings import PID, Builder
 from support.traces import Merge, usual_recording
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.traces.xplane import space
-from profiler_daemon.traces.xplane.export import export_traces
+from profiler_daemon.formats.xplane import space
+from profiler_daemon.formats.xplane.export import export_traces
 from support import SHARED, cli, needs_shared, run
 from support.recordings import BASE, PID
 from support.traces import Merge, op, text_of, three_ops, usual_recording

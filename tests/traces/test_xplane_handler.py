@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import profiler_daemon
-from profiler_daemon.traces.xplane import space
+from profiler_daemon.formats.xplane import space
 from support.merged import Trace
 from support.xplanes import OURS, Decoded
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import profiler_daemon
-from profiler_daemon.traces.xplane.export import export_traces
+from profiler_daemon.formats.xplane.export import export_traces
 from support import SHARED, needs_shared
 from support.recordings import BLOCKED, ON_CPU, Builder
 from support.traces import Merge, op, three_ops, usual_recording

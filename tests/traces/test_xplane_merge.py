@@ -5,7 +5,7 @@ import pytest
 
 import profiler_daemon
 from profiler_daemon import ProfilerError, ProfilerWarning
-from profiler_daemon.traces.xplane.space import Space
+from profiler_daemon.formats.xplane.space import Space
 from support import COMMAND, run, wait_for
 from support.recordings import BASE, PID
 from support.traces import text_of, usual_recording

@@ -13,11 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.format == "parquet":
-        from profiler_daemon.report.tables import export_tables
+        from profiler_daemon.report.export_tables import export_tables
 
         print(*export_tables(arguments.files, arguments.output, arguments.step), sep="\n")
         return
-    from profiler_daemon.traces.xplane.export import export_traces
+    from profiler_daemon.formats.xplane.export import export_traces
 
     if arguments.step:
         arguments.parser.error("--step is for --format parquet")

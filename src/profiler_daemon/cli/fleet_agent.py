@@ -129,7 +129,7 @@ class Agent:
         outcome = fetch.outcome
         paths = [Path(outcome.file)] if outcome.file else []
         if paths and self._ask.tables:
-            from profiler_daemon.report.tables import export_tables
+            from profiler_daemon.report.export_tables import export_tables
 
             try:
                 paths = export_tables(paths, folder)

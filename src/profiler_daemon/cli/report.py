@@ -5,7 +5,8 @@ import sys
 from profiler_daemon.cli import common
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import check_writable
-from profiler_daemon.report import document, text
+from profiler_daemon.report import json_view as document
+from profiler_daemon.report import text
 from profiler_daemon.report.reading import make_report
 
 

@@ -90,7 +90,7 @@ def _finish(fetches: list[Fetch]) -> None:
     try:
         for fetch in fetches:
             fetch.start()
-        importlib.import_module("profiler_daemon.traces.merge")  # While the jobs are being captured.
+        importlib.import_module("profiler_daemon.merged.trace")  # While the jobs are being captured.
         for fetch in fetches:
             fetch.join()
     except KeyboardInterrupt:

@@ -13,10 +13,10 @@ from profiler_daemon.client.main_thread import Finalizer
 from profiler_daemon.client.recording import Recording
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import check_writable, is_stream, scratch_beside, write_packed
-from profiler_daemon.traces import model
-from profiler_daemon.traces import recording as recordings
-from profiler_daemon.traces.merge import merge_trace, tabulate
-from profiler_daemon.traces.table import OpTable
+from profiler_daemon.formats.recording import model
+from profiler_daemon.formats.recording import reader as recordings
+from profiler_daemon.merged.trace import merge_trace, tabulate
+from profiler_daemon.merged.counter_table import OpTable
 
 Export = Callable[[str], object]
 

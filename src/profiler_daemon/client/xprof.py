@@ -43,7 +43,7 @@ def _deliver(profile: Any, folder: Path, worker: str) -> list[str]:
         except ProfilerError:
             trace = Path(tempfile.gettempdir(), trace.name)
         profile.export_chrome_trace(str(trace))
-        from profiler_daemon.traces.xplane.export import export_traces  # numpy loads only when there is a trace.
+        from profiler_daemon.formats.xplane.export import export_traces  # numpy loads only when there is a trace.
 
         warnings = interruptible(lambda: export_traces([trace], folder, worker)).warnings
         trace.unlink()

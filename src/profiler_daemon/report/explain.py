@@ -1,183 +1,150 @@
-"""From states to causes: moving time out of the plain parts, as far as the evidence goes."""
+"""From a profile to a run: its steps, split into parts, with each cause's claim made."""
 
 import numpy as np
 
-from profiler_daemon.report.model import Hits, Mask, Steps
-from profiler_daemon.report.op_times import OpTimes
-from profiler_daemon.report.usual import level, usual_steps
-from profiler_daemon.report.waits import RUNNABLE
-from profiler_daemon.traces.model import Floats
+from profiler_daemon.analysis import step_series
+from profiler_daemon.analysis.moments import Moments, split_moments
+from profiler_daemon.analysis.op_times import OpTimes
+from profiler_daemon.analysis.profile import Profile, Role, Trace
+from profiler_daemon.analysis.run import Run
+from profiler_daemon.analysis.slices import Slices
+from profiler_daemon.analysis.states import States, total_time
+from profiler_daemon.analysis.step_marks import WHOLE_TRACE, Marked, mark_steps
+from profiler_daemon.analysis.step_totals import Totals, has_pool
+from profiler_daemon.analysis.steps import ON_DISK, RUNNABLE, Steps, excess, level, usual_steps
+from profiler_daemon.analysis.witnesses import explained_share, find_witnesses
+from profiler_daemon.causes import CAUSES
+from profiler_daemon.causes.cause import Inputs
+from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.chrome.events import ENERGY_KEY
+from profiler_daemon.jobs import STEP
+from profiler_daemon.report import caveats
 
-# A fault, with its page's zeroing and freeing, costs under 1 µs on bare metal and several in a VM.
-_CHEAPEST_FAULT, _DEAREST_FAULT = 0.5, 7.0
-_SLOWEST_FAULT = 25.0  # When the VM's host must find the memory first.
-_FREEING = 1.2  # Pages are freed outside the op that touched them.
-_ENOUGH_STALLS = 0.15
-_LONGEST_WAIT = 1  # Microseconds for each byte: 4 ms to sync one page.
-_SLOWEST_COPY = 1000  # Bytes a microsecond.
-_GROWN = 1.1  # Inputs or calls that are this many times the usual.
-# Below these, a machine's uneven speed looks the same: of the usual time, and of most large ops.
-_LEAST_INFERRED_WORK, _LEAST_INFERRED_GROWTH = 0.4, 1.35
-_COLD_CACHES = 1.2  # How much a larger batch slows even the small ops.
+
+def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = False) -> Run:
+    """`range_name` names a trace's steps. `by_step` also keeps each step's ops."""
+    no_steps = Steps(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
+    run = Run(profile.file, profile.steps or no_steps, profile.origin, profile.identity, profile.step_source)
+    run.series, run.notes, run.is_cut_short = profile.series, list(profile.notes), profile.is_cut_short
+    run.lost_steps = profile.coverage.lost_steps if profile.coverage else None
+    if profile.steps is not None:
+        return run
+    if profile.trace is None:
+        inputs = _of_recording(profile, run)
+    elif marked := mark_steps(profile, profile.trace, range_name):
+        inputs = _of_trace(profile, profile.trace, marked, run)
+    else:
+        run.notes.append("It has no CPU ops, so no steps: the job ran none, as when it hangs, or the CPU activity was off.")
+        return run
+    _claim_steps(run, inputs)
+    if inputs.ops:
+        run.ops, run.ops_by_step = inputs.ops.totals(), inputs.ops.totals(by_step=True) if by_step else None
+    run.notes += [*inputs.notes, *caveats.of_run(run, inputs)]
+    return run
 
 
-def explain(steps: Steps, ops: OpTimes | None = None, has_kernels: bool = False) -> dict[str, Hits]:
-    """Returns the ops that more work hit."""
-    usual = usual_steps(steps)
-    _pool_waits(steps, usual)
-    _cpu_waits(steps)
-    _disk(steps, usual)
-    hits = {}
-    fault_cost = _fault_cost(steps, usual, ops)
-    if ops and not has_kernels:
-        hits["more_work"] = _more_work(steps, usual, ops, fault_cost)
-    elif ops and ops.has_shapes:
-        _more_device_work(steps, usual, ops)
-    _page_faults(steps, usual, fault_cost)
-    if not has_kernels:
-        _unseen_device(steps, usual)
-    _device_throttling(steps, usual)
+def _of_trace(profile: Profile, trace: Trace, marked: Marked, run: Run) -> Inputs:
+    pid, tid = trace.threads[marked.thread]
+    run.identity.pid, run.step_source = pid if isinstance(pid, int) else None, marked.source
+    ops, own = trace.of_pid(trace.ops, pid), profile.states_of(pid, tid)
+    op_parts = {part for cause in CAUSES.values() for part in cause.op_parts}
+    split = split_moments(profile, ops, marked, _claim_moments, op_parts)
+    steps = run.steps = Steps(marked.numbers, marked.steps.starts, marked.steps.durs, split.parts, split.measures)
+    for name, state, roles in (
+        ("wanted_us", "runnable", tuple(Role)),
+        ("children_cpu_us", "on_cpu", (Role.CHILD, Role.DATALOADER_WORKER)),
+        ("workers_cpu_us", "on_cpu", (Role.DATALOADER_WORKER,)),
+    ):
+        states = (each.states for each in profile.threads_of(*roles))
+        steps.measures[name] = total_time(states, state, steps.starts, steps.ends)
+    steps.measures[ENERGY_KEY] = marked.steps.column(ENERGY_KEY)
+    has_states = any(np.any(each.shares()) for each in own)
+    is_split = has_states or _split_by_totals(profile.spans_of(STEP.name), steps)
+    steps.measures["ebpf_share"] = explained_share(own, steps)
+    run.witnesses = list(find_witnesses(own, steps))
+    if marked.source == WHOLE_TRACE:
+        run.notes.append("It shows no step, so all of it counts as one. Unless the job hung, name a range with --step.")
+    run.notes += caveats.of_trace(profile, steps, is_split)
+    return Inputs(profile, usual_steps(steps), marked.steps, OpTimes(profile, ops, marked.steps, split.of_ops))
+
+
+def _claim_moments(moments: Moments) -> None:
+    for cause in CAUSES.values():
+        cause.claim_moments(moments)
+
+
+def _claim_totals(steps: Steps, details: dict[str, Floats]) -> None:
+    totals = Totals(steps, details)
+    for cause in CAUSES.values():
+        cause.claim_totals(totals)
+
+
+def _split_by_totals(reported: Slices, steps: Steps) -> bool:
+    """Without thread states, an attached job's own totals divide the time that the device left."""
+    if not len(reported):
+        return False
+    reported = reported[np.argsort(reported.starts)]
+    middles = steps.starts + steps.durs / 2
+    nearest = reported[(np.searchsorted(reported.starts, middles) - 1).clip(0)]
+    is_matched = (nearest.starts <= middles) & (middles <= nearest.ends)
+    totals = Steps(steps.numbers, nearest.starts, nearest.durs)
+    _claim_totals(totals, {key: np.where(is_matched, column, np.nan) for key, column in nearest.columns.items()})
+    host = steps.durs - steps.part("device") - steps.part("collective")
+    kept = {name: steps.part(name) for name in ("device", "collective")}
+    steps.parts = {name: part * host / np.maximum(totals.durs, 1e-9) for name, part in totals.parts.items()}
+    steps.parts |= {name: steps.part(name) + part for name, part in kept.items()}
+    steps.measures |= {name: values for name, values in totals.measures.items() if name != "profiled"}
+    return True
+
+
+def _of_recording(profile: Profile, run: Run) -> Inputs:
+    reported = profile.spans_of(STEP.name)
+    steps = run.steps = Steps(reported.column(STEP.unit).astype(np.int64), reported.starts, reported.durs)
+    run.step_source = "the attached job's steps"
+    _claim_totals(steps, reported.columns)
+    threads = profile.threads_of(Role.JOB)
+    if main := [each.states for each in threads if each.is_main]:
+        _add_states(steps, main, [each.states for each in threads if not each.is_main])
+    run.notes += caveats.of_recording(steps)
+    return Inputs(profile, usual_steps(steps), reported.only())
+
+
+def _add_states(steps: Steps, main: list[States], others: list[States]) -> None:
+    """What a recording that was made with --pid has besides the totals."""
+    steps.move(ON_DISK, total_time(main, "disk", steps.starts, steps.ends), "blocked")
+    steps.measures["ebpf_share"] = explained_share(main, steps)
+    if others and has_pool(steps):
+        waits = [total_time([each], "runnable", steps.starts, steps.ends) for each in others]
+        steps.measures["pool_waits_us"] = np.max(waits, axis=0)
+
+
+def _claim_steps(run: Run, inputs: Inputs) -> None:
+    steps, workers = run.steps, [each for each in inputs.profile.owners if each.role is Role.DATALOADER_WORKER]
+    steps.measures["workers"] = np.full(len(steps), len(workers))
+    for cause in CAUSES.values():
+        cause.measure(steps, inputs)
+    _spin_to_runnable(steps, inputs)
+    for cause in CAUSES.values():
+        if (hits := cause.claim_steps(steps, inputs)) is not None:
+            run.hits[cause.name] = hits
+    if not inputs.has_kernels:
+        _unseen_device(steps, inputs)
+    for cause in CAUSES.values():
+        cause.claim_device(steps, inputs)
     steps.parts = {name: part for name, part in steps.parts.items() if part.any()}
-    return hits
 
 
-def _excess(values: Floats, usual: Mask) -> Floats:
-    return values - level(values, usual)
-
-
-def _pool_waits(steps: Steps, usual: Mask) -> None:
+def _spin_to_runnable(steps: Steps, inputs: Inputs) -> None:
     """The stepping thread spins while a thread that shares its op waits for a CPU."""
     waits = np.nan_to_num(steps.measure("pool_waits_us"))
-    most = level(waits, usual) + _excess(steps.part("on_cpu"), usual).clip(0)
+    most = level(waits, inputs.usual) + excess(steps.part("on_cpu"), inputs.usual).clip(0)
     steps.move(RUNNABLE, np.minimum(waits, most), "on_cpu")
 
 
-def _cpu_waits(steps: Steps) -> None:
-    """A quota and a neighbour both look like preemption. Only the cgroup's own count tells them apart."""
-    share = np.nan_to_num(steps.measure("throttled_share"))
-    steps.move("cpu_throttling", steps.part(RUNNABLE) * np.where(share > 0.75, 1, share), RUNNABLE)
-    # Without their states, the wait for other threads that are throttled shows only as sleep.
-    steps.move("cpu_throttling", steps.measure("throttled_elsewhere_us"), "blocked")
-    steps.move("cpu_contention", steps.part(RUNNABLE), RUNNABLE)
-
-
-def _disk(steps: Steps, usual: Mask) -> None:
-    """Where eBPF did not say why the thread slept: it did I/O, and the kernel counted stalls on I/O meanwhile."""
-    moved = np.nan_to_num(steps.measure("disk_bytes"))
-    # The kernel averages stalls over the CPUs, and leaves out waits for a journal, so a small share is enough.
-    share = np.minimum(np.nan_to_num(steps.measure("disk_share"), nan=1) / _ENOUGH_STALLS, 1)
-    unknown = steps.part("blocked") * (1 - np.nan_to_num(steps.measure("ebpf_share")))
-    steps.measures["disk_estimate_us"] = np.minimum(unknown * share, moved * _LONGEST_WAIT)
-    steps.move("disk_io", steps.measure("disk_estimate_us"), "blocked")
-
-    # The calls that wait for the disk also copy the data.
-    outside = np.fmin(steps.measure("outside_ops_us"), steps.measure("system_cpu_us"))
-    if level(steps.part("disk_io"), usual) < 0.01 * level(steps.durs, usual):
-        outside = _excess(outside, usual)
-    steps.move("disk_io", np.minimum(np.minimum(outside, moved / _SLOWEST_COPY), steps.part("disk_io") / 2), "on_cpu")
-
-
-def _fault_cost(steps: Steps, usual: Mask, ops: OpTimes | None) -> float:
-    """Microseconds of the stepping thread's time for each of the process's faults. NaN if nothing shows it."""
-    faults, system = steps.measure("page_faults"), steps.measure("system_cpu_us")
-    if ops and (cost := ops.fault_cost()) < _DEAREST_FAULT:
-        return cost
-    if (is_known := ~np.isnan(faults + system)).any() and faults[is_known].sum():
-        return float(min(system[is_known].sum() / faults[is_known].sum(), _DEAREST_FAULT))
-    return np.nan
-
-
-def _page_faults(steps: Steps, usual: Mask, cost: float) -> None:
-    """The usual faults go by the cost of one. More than those go by the time that came with them, within reason."""
-    faults = steps.measure("page_faults") - np.nan_to_num(steps.measure("work_faults"))
-    if np.isnan(base := level(faults, usual)):
-        return
-    more = (faults - base).clip(0)
-    low, high = (_CHEAPEST_FAULT, _DEAREST_FAULT) if np.isnan(cost) else (0.8 * cost, 1.5 * cost)
-    most = np.fmax(high * more, steps.measure("faulting_ops_us") * _FREEING)
-    surge = np.clip(_excess(steps.part("on_cpu"), usual), low * more, most)
-    steps.move("page_faults", np.minimum(faults, base) * np.fmax(cost, low) + surge, "on_cpu")
-
-
-def _ratios(matrix: Floats, usual: Mask) -> Floats:
-    typical = np.median(matrix[usual], axis=0)
-    return np.where(typical > 0, matrix / np.maximum(typical, 1e-9), np.where(matrix > 0, np.inf, 1))
-
-
-def _more_work(steps: Steps, usual: Mask, ops: OpTimes, fault_cost: float) -> Hits:
-    running = steps.part("on_cpu") + steps.part("unmeasured")
-    typical, usual_running = np.median(ops.running[usual], axis=0), level(running, usual)
-    more_faults = (ops.faults - np.median(ops.faults[usual], axis=0)).clip(0)
-    # A larger batch faults more in all of its ops. An op that takes most of the new faults has a fault of its own.
-    is_faulting = more_faults > 0.4 * np.maximum(_excess(steps.measure("page_faults"), usual), 1)[:, None]
-    dearest = np.where((typical < 0.05 * ops.running) & (more_faults > 4000), _SLOWEST_FAULT, _DEAREST_FAULT)
-    is_faulting &= more_faults * dearest > ops.running - typical
-    steps.measures["faulting_ops_us"] = ((ops.running - typical) * is_faulting).sum(axis=1)
-    calls = _ratios(ops.calls, usual)
-    growth = np.maximum(calls, _ratios(ops.volumes, usual)) if ops.has_shapes else calls
-    grown = (ops.running - typical) * ((growth >= _GROWN) & ~is_faulting)
-
-    # An op's time can rise with the square of its inputs, as attention's does.
-    allowed = np.where(np.isinf(growth), np.inf, typical * (np.minimum(growth, 1e3) ** 2 - 1))
-    amounts = np.minimum(grown, allowed).clip(0)
-    wanted = amounts.sum(axis=1)
-    if ops.has_shapes:
-        steps.measures["input_elements"] = (ops.volumes * ~is_faulting).sum(axis=1)
-        is_broad = (typical * (growth >= _GROWN)).sum(axis=1) > 0.5 * typical.sum()
-        elsewhere = ((ops.running - typical) * is_faulting).sum(axis=1)
-        wanted = np.where(is_broad, _excess(running, usual) - elsewhere, wanted)
-    else:
-        inferred = _inferred_work(steps, usual, ops, typical) * ~is_faulting
-        is_inferred = inferred.sum(axis=1) > np.maximum(_LEAST_INFERRED_WORK * usual_running, wanted)
-        amounts[is_inferred] = inferred[is_inferred]
-        wanted = np.where(is_inferred, inferred.sum(axis=1), wanted)
-        steps.measures["work_is_inferred"] = is_inferred.astype(float)
-    steps.measures["ops"] = ops.calls.sum(axis=1)
-    steps.measures["work_faults"] = (more_faults * (amounts > 0)).sum(axis=1)
-    steps.move("more_work", np.minimum(wanted, _excess(running, usual)), "on_cpu", "unmeasured")
-    return ops.matrix_hits(amounts)
-
-
-def _inferred_work(steps: Steps, usual: Mask, ops: OpTimes, typical: Floats) -> Floats:
-    """Without shapes: the time by which ops outlast what the machine's pace in that step accounts for."""
-    per_instruction = steps.part("on_cpu") / np.maximum(steps.measure("instructions"), 1)
-    pace = per_instruction / level(per_instruction, usual)
-    pace = np.where(np.isnan(pace), ops.pace(usual), pace)
-    pace, is_large = np.maximum(pace, 1), typical > 0.01 * typical.sum()
-    if not is_large.any():
-        return np.zeros_like(ops.running)
-    is_broad = np.median(ops.running[:, is_large] / typical[is_large], axis=1) >= _LEAST_INFERRED_GROWTH * pace
-    # A wait that was not measured, or that the thread spent spinning, would pass for work.
-    is_clear = np.fmax(steps.part("unmeasured"), _excess(steps.measure("pool_waits_us"), usual)) < 0.2 * steps.durs
-    beyond: Floats = np.nan_to_num(ops.running - typical * np.maximum(pace / _COLD_CACHES, 1)[:, None])
-    return beyond * (is_broad & is_clear)[:, None]
-
-
-def _more_device_work(steps: Steps, usual: Mask, ops: OpTimes) -> None:
-    elements = steps.measures["input_elements"] = ops.volumes.sum(axis=1)
-    growth, device = elements / max(level(elements, usual), 1), steps.part("device")
-    most = level(device, usual) * (growth**2 - 1) * (growth >= _GROWN)
-    steps.move("more_work", np.minimum(_excess(device, usual), most), "device")
-
-
-def _unseen_device(steps: Steps, usual: Mask) -> None:
+def _unseen_device(steps: Steps, inputs: Inputs) -> None:
     """Without kernels, only its utilization says how long the job's device had work. Host delays hide behind that."""
-    busy = np.nan_to_num(steps.measure("device_busy_share")) * steps.durs - steps.part("device")
-    plain = ("blocked", "unmeasured", "on_cpu")
-    steps.move("device", busy, *plain, *(name for name in list(steps.parts) if name not in (*plain, "device")))
-
-
-def _device_throttling(steps: Steps, usual: Mask) -> None:
-    """Kernels take as much longer as the clock is lower."""
-    flagged, nearby = (np.nan_to_num(steps.measure(f"device_throttled_{name}")) for name in ("share", "nearby"))
-    if not nearby.any():
-        return
-    sources = ("device", "blocked", "unmeasured", "on_cpu")
-    clock, busy = steps.measure("device_mhz"), np.sum([steps.part(name) for name in sources], axis=0)
-    steady = level(np.nan_to_num(steps.part("device") * flagged * (1 - clock / steps.measure("device_max_mhz"))), usual)
-    lowest = float(np.nanmin(clock[nearby > 0], initial=np.inf)) / level(clock, usual)
-    if lowest < 0.97:
-        most = 1.25 * (1 - lowest) * busy * (nearby > 0)
-    else:  # Some slowdowns do not show in the reported clock, so a flag that is new counts by itself.
-        most = busy * (nearby > 0) * (level(flagged, usual) < 0.5)
-    steps.move("gpu_throttling", steady + np.minimum(_excess(busy, usual).clip(0), most), *sources)
+    if utilization := inputs.series("*_utilization_ratio"):
+        share = np.max([step_series.mean(each, steps.starts, steps.ends) for each in utilization], axis=0)
+        plain = ("blocked", "unmeasured", "on_cpu")
+        claimed = [name for name in steps.parts if name not in (*plain, "device")]
+        steps.move("device", share * steps.durs - steps.part("device"), *plain, *claimed)

@@ -1,36 +1,33 @@
 """From the files that a user names, to a report."""
 
-import contextlib
-import os
+import datetime
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
+from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.captures import group_ranks
+from profiler_daemon.analysis.run import Run
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
-from profiler_daemon.report import parquet, tabled, wording
-from profiler_daemon.report.findings import find, ranked
-from profiler_daemon.report.model import Finding, Report, Run
-from profiler_daemon.report.recorded import runs_of_recording
-from profiler_daemon.report.scene import read_scene
-from profiler_daemon.report.stragglers import find_stragglers, missing_ranks
-from profiler_daemon.report.traced import run_of_trace
-from profiler_daemon.traces import recording
-from profiler_daemon.traces.source import Source
+from profiler_daemon.readers.files import batches, files_in, read_profiles
+from profiler_daemon.report.explain import explain
+from profiler_daemon.report.findings import find_all, ranked
+from profiler_daemon.report.model import Report
+from profiler_daemon.report.table_columns import COLUMNS
 
 _MOST_ASIDES = 5
-_IN_FOLDERS = (".json", ".json.gz", ".msgpack", ".msgpack.gz")
-_BESIDE_STEPS = (".ops.parquet", ".series.parquet")
+_MOST_NAMED = 6
 
 
 def make_report(paths: Sequence[StrPath], range_name: str | None = None) -> Report:
     """One rank's bad file does not cost the others' answer."""
     runs: list[Run] = []
     errors = []
-    pending = _batches(list(files_in(paths)))
+    pending = batches(list(files_in(paths)))
     while pending:
         batch = pending.pop()
         try:
-            runs += tabled.runs_of_tables(batch) if len(batch) > 1 else read_runs(batch[0], range_name)
+            runs += read_runs(batch, range_name)
         except ProfilerError as error:
             if len(batch) > 1:
                 pending += [[path] for path in batch]
@@ -38,53 +35,65 @@ def make_report(paths: Sequence[StrPath], range_name: str | None = None) -> Repo
                 errors.append(error)
     if not runs:
         raise errors[-1]
-    runs.sort(key=lambda run: (run.rank is None, run.rank or 0, run.file))
-    findings, brief = ranked(_findings(runs))
-    asides = [wording.aside(each, has_rank=len(runs) > 1) for each in brief[:_MOST_ASIDES]]
-    return Report(runs, findings, [*missing_ranks(runs), *asides], list(map(str, reversed(errors))))
+    runs.sort(key=lambda run: (run.identity.rank is None, run.identity.rank or 0, run.file))
+    groups = group_ranks(runs)
+    notes = [*_name_groups(groups), *_name_jobs(runs, groups), *(note for each in groups for note in _missing_ranks(each))]
+    places = {run: place for place, group in enumerate(groups) for run in group}
+    runs.sort(key=lambda run: places.get(run, len(groups)))
+    findings, brief = ranked(find_all(runs, groups))
+    asides = [wording.aside(each, has_peers=len(runs) > 1) for each in brief[:_MOST_ASIDES]]
+    return Report(runs, findings, [*notes, *asides], list(map(str, reversed(errors))))
 
 
-def _findings(runs: list[Run]) -> list[Finding]:
-    """What a straggler's findings say is not said again."""
-    found = find_stragglers(runs)
-    said = {(each.file, each.rank, each.host_cause or each.cause): set(each.steps) for each in found}
-    for run in runs:
-        for each in find(run):
-            if 2 * len(said.get((each.file, each.rank, each.cause), set()).intersection(each.steps)) < len(each.steps):
-                found.append(each)
-    return found
-
-
-def _batches(paths: list[StrPath]) -> list[list[StrPath]]:
-    tables = [path for path in paths if os.fspath(path).endswith(tabled.STEPS_ENDING)]
-    left_out = (tabled.STEPS_ENDING, *_BESIDE_STEPS) if tables else ()  # A shell's *.parquet names all three kinds.
-    others = [[path] for path in paths if not os.fspath(path).endswith(left_out)]
-    return others + [tables[at : at + tabled.BATCH] for at in range(0, len(tables), tabled.BATCH)]
-
-
-def files_in(paths: Sequence[StrPath]) -> Iterator[StrPath]:
-    """A folder stands for the traces and recordings in it, or else for its tables of steps."""
-    for path in dict.fromkeys(paths):
-        if not os.path.isdir(path):
-            yield path
-            continue
-        names = sorted(os.listdir(path))
-        found = [name for name in names if name.endswith(_IN_FOLDERS)]
-        if not (found := found or [name for name in names if name.endswith(tabled.STEPS_ENDING)]):
-            raise ProfilerError(f"{path} holds no trace, recording or table. Name the files, if they end otherwise.")
-        yield from (Path(path, name) for name in found)
-
-
-def read_runs(path: StrPath, range_name: str | None = None, *, by_step: bool = False) -> list[Run]:
+def read_runs(batch: Sequence[StrPath], range_name: str | None = None, *, by_step: bool = False) -> list[Run]:
     """`by_step` also keeps each step's ops."""
-    with contextlib.closing(Source(path)) as source:
-        first = next(source.blocks(), b"")[:4]
-        is_recording = bool(first) and (0x80 <= first[0] <= 0x8F or first[0] in (0xDE, 0xDF))  # A msgpack map.
-        if not is_recording and first != parquet.MAGIC:
-            return [run_of_trace(read_scene(source), range_name, by_step)]
-        if range_name is not None:
-            kind = "recording" if is_recording else "table"
-            raise ProfilerError(f"{path} is a {kind}, which has no ranges. Leave out --step, or give a trace.")
-        if is_recording:
-            return runs_of_recording(recording.parse(source.blocks(), os.fspath(path)))
-    return tabled.runs_of_tables([path])
+    profiles = read_profiles(batch, COLUMNS, needs_ranges=range_name is not None)
+    return [explain(each, range_name, by_step=by_step) for each in profiles]
+
+
+def _name_groups(groups: list[list[Run]]) -> Iterator[str]:
+    """If there are several, each gets a name, and a note lists them."""
+    if len(groups) < 2:
+        return
+    groups.sort(key=lambda group: (group[0].identity.job or "", _start(group)))
+    counts, seen, names = Counter(group[0].identity.job for group in groups), Counter[str | None](), []
+    for group in groups:
+        job = group[0].identity.job
+        seen[job] += 1
+        name = f"capture {seen[job]}" if job is None else f"job {job}" + f", capture {seen[job]}" * (counts[job] > 1)
+        names.append(name + f" ({when:%H:%M:%S})" if counts[job] > 1 and (when := _time(group)) else name)
+        for run in group:
+            run.group = name
+    if None in counts:
+        what = f"{len(groups):,} jobs or captures"
+    elif len(counts) == 1:
+        what = f"{len(groups):,} captures of one job"
+    else:
+        what = f"{len(counts):,} jobs" + f" in {len(groups):,} captures" * (len(groups) > len(counts))
+    listed = "; ".join(names[:_MOST_NAMED]) + "; and more" * (len(names) > _MOST_NAMED)
+    yield f"These files hold {what}: {listed}. Each is reported apart, and only its own ranks are compared."
+
+
+def _name_jobs(runs: list[Run], groups: list[list[Run]]) -> Iterator[str]:
+    """Processes with no rank are never compared, but they too may be of several jobs."""
+    jobs = sorted({run.identity.job for run in runs if run.identity.job is not None})
+    if len(groups) < 2 <= len(jobs):
+        yield f"These files hold {len(jobs):,} jobs: {', '.join(jobs[:_MOST_NAMED])}. Each is reported apart."
+
+
+def _start(group: list[Run]) -> float:
+    return min((run.unix_ns(run.steps.starts[0]) for run in group if len(run.steps)), default=0)
+
+
+def _time(group: list[Run]) -> datetime.datetime | None:
+    return wording.local_time(_start(group))
+
+
+def _missing_ranks(group: list[Run]) -> Iterator[str]:
+    """A rank that has a file and no steps, as in a hung job, is not missing."""
+    size, given = max(run.identity.world_size or 0 for run in group), {run.identity.rank for run in group}
+    first = next((rank for rank in range(min(size, len(given) + 1)) if rank not in given), None)
+    if first is not None:
+        whose = f"Of {group[0].group}, only" if group[0].group else "Only"
+        held = "have steps here" if all(len(run.steps) for run in group) else "are here"
+        yield f"{whose} {len(given):,} of the job's {size:,} ranks {held}. A straggler could be another, such as rank {first}."

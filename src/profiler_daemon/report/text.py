@@ -7,11 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.run import Finding, Run
+from profiler_daemon.analysis.step_marks import WHOLE_TRACE
+from profiler_daemon.analysis.steps import counted
+from profiler_daemon.causes import PARTS
 from profiler_daemon.errors import printable
-from profiler_daemon.report import wording
-from profiler_daemon.report.marking import WHOLE_TRACE
-from profiler_daemon.report.model import PARTS, Finding, Report, Run
-from profiler_daemon.report.usual import counted
+from profiler_daemon.report.lines import other_lines
+from profiler_daemon.report.model import Report
 
 _MOST_FINDINGS = 12
 _MOST_RUNS = 8
@@ -20,25 +23,16 @@ _INDENT = 12
 
 def render(report: Report) -> str:
     width = max(40, min(shutil.get_terminal_size((100, 24)).columns, 120))
-    if len(report.runs) > _MOST_RUNS:
-        lines = list(_overview(f"{len(report.runs):,} processes", report.runs))
-    elif len(report.runs) > 1:
-        lines = [line for run in report.runs for line in _overview(run.label, [run])]
-    else:
-        lines = list(_overview(report.runs[0].file, report.runs))
-    labels = {(run.file, run.rank): run.label for run in report.runs}
+    lines = list(_overviews(report.runs))
     shared = _shared(report.findings)
-    others = {id(alike[0]): len(alike) - 1 for alike in shared}
+    others = {alike[0]: len(alike) - 1 for alike in shared}
     for group in _groups([alike[0] for alike in shared[:_MOST_FINDINGS]]):
         first = group[0]
-        more = f" and {others[id(first)]:,} more" if others[id(first)] else ""
-        whose = f"{labels[first.file, first.rank]}{more}, " if len(report.runs) > 1 else ""
+        more = f" and {others[first]:,} more" if others[first] else ""
+        whose = f"{first.run.label}{more}, " if len(report.runs) > 1 else ""
         lines += ["", whose + wording.headline(first)]
-        for finding in group:
-            lines += _row(wording.size(finding), finding.message, width)
-        is_said = any(finding.cause == "unexplained" for finding in group)
-        if abs(first.remainder_us) >= 0.01 * first.step_us and not is_said:
-            lines += _row(wording.signed(first.remainder_us), "unexplained", width)
+        for size, message in _lines(group):
+            lines += _row(size, message, width)
     if len(shared) > _MOST_FINDINGS:
         lines += ["", f"{len(shared) - _MOST_FINDINGS:,} smaller findings are left out. See --json."]
     if not report.findings:
@@ -50,6 +44,34 @@ def render(report: Report) -> str:
         for note in notes[:_MOST_FINDINGS]:
             lines += textwrap.wrap(printable(note), width, initial_indent="Note: ", subsequent_indent=" " * 6)
     return "\n".join(map(printable, lines))
+
+
+def _overviews(runs: list[Run]) -> Iterator[str]:
+    if len(runs) <= _MOST_RUNS:
+        for run in runs:
+            yield from _overview(run.label if len(runs) > 1 else run.file, [run])
+        return
+    groups: dict[str, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(run.group, []).append(run)
+    for name, group in list(groups.items())[:_MOST_RUNS]:
+        yield from _overview(f"{len(group):,} process{'es' * (len(group) > 1)}" + f" of {name}" * bool(name), group)
+    if len(groups) > _MOST_RUNS:
+        yield f"and {len(groups) - _MOST_RUNS:,} more jobs or captures"
+
+
+def _lines(group: list[Finding]) -> Iterator[tuple[str, str]]:
+    """The sizes are of the first finding's steps, and add up to its headline."""
+    first = group[0]
+    for finding in group:
+        if finding.within in group:
+            yield "", f"{wording.duration(finding.extra_us)} of that: {finding.message}"
+        elif finding is first or first.usual_us is None:
+            yield wording.size(finding), finding.message
+        else:
+            own_steps = f" This is in {wording.step_ranges(finding.steps)}." * (finding.steps != first.steps)
+            yield wording.signed(first.other_us[finding.cause]), finding.message + own_steps
+    yield from other_lines(first, said={finding.cause for finding in group})
 
 
 def _overview(name: str, runs: list[Run]) -> Iterator[str]:
@@ -68,7 +90,7 @@ def _overview(name: str, runs: list[Run]) -> Iterator[str]:
     for steps, chosen in stepped:
         totals.update({part: float(values[chosen].sum()) for part, values in steps.parts.items()})
     shares = [(part, total / max(durs.sum(), 1e-9)) for part, total in totals.most_common(5)]
-    if said := ", ".join(f"{PARTS[part]} {share:.0%}" for part, share in shares if share >= 0.02):
+    if said := ", ".join(f"{PARTS[part].title} {share:.0%}" for part, share in shares if share >= 0.02):
         yield f"  {said}"
 
 
@@ -76,7 +98,8 @@ def _shared(findings: list[Finding]) -> list[list[Finding]]:
     """What many ranks have in the same steps is said once."""
     found: dict[object, list[Finding]] = {}
     for each in findings:
-        whose = id(each) if each.rank is None or each.cause == "straggler" else None
+        is_its_own = each.run.identity.rank is None or each.host_cause or each.within
+        whose = id(each) if is_its_own else each.run.group
         found.setdefault((each.title, each.steps[0], each.steps[-1], each.usual_us is None, whose), []).append(each)
     return [part for alike in found.values() for part in ([alike] if len(alike) > 2 else [[each] for each in alike])]
 
@@ -85,15 +108,20 @@ def _groups(findings: list[Finding]) -> list[list[Finding]]:
     """Findings about much the same steps share a headline."""
     groups: list[list[Finding]] = []
     for finding in findings:
-        if group := next((group for group in groups if _are_alike(group[0], finding)), None):
+        if group := next((group for group in groups if _can_join(group, finding)), None):
             group.append(finding)
         else:
             groups.append([finding])
     return groups
 
 
-def _are_alike(one: Finding, other: Finding) -> bool:
-    if (one.file, one.rank, one.usual_us is None) != (other.file, other.rank, other.usual_us is None):
+def _can_join(group: list[Finding], other: Finding) -> bool:
+    one = group[0]
+    if other.within in group:
+        return True
+    if one.run is not other.run or (one.usual_us is None) != (other.usual_us is None):
+        return False
+    if one.usual_us is not None and (other.cause not in one.other_us or other.cause in {each.cause for each in group}):
         return False
     return len({*one.steps} & {*other.steps}) >= 0.7 * len({*one.steps, *other.steps})
 

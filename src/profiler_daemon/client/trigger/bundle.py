@@ -16,7 +16,7 @@ from profiler_daemon.records import Record
 from profiler_daemon.units import MICROSECOND, MILLISECOND
 
 if TYPE_CHECKING:
-    from profiler_daemon.traces.model import Recording
+    from profiler_daemon.formats.recording.model import Recording
 
 
 @dataclass
@@ -49,9 +49,9 @@ def trace_path(folder: StrPath, host: str, outcome: Outcome, gzip: bool) -> Path
 
 def deliver(blocks: Iterable[bytes], trace: StrPath | None, pid: int | None, path: Path, rank: int | None) -> list[str]:
     """Write the merged trace, and return the warnings. `pid` is the job's own, for when there is no `trace`."""
-    from profiler_daemon.traces import recording as recordings
-    from profiler_daemon.traces.merge import merge_trace
-    from profiler_daemon.traces.source import Source
+    from profiler_daemon.formats.recording import reader as recordings
+    from profiler_daemon.merged.trace import merge_trace
+    from profiler_daemon.formats.source import Source
 
     try:
         recording = recordings.parse(blocks, "the recording")

@@ -2,14 +2,7 @@
 
 const report = JSON.parse(document.getElementById("data").textContent);
 
-const COLOURS = {
-  on_cpu: "#9db7d5", device: "#5f84b3", collective: "#c9d9ea", blocked: "#9ba3ae", unmeasured: "#dcdfe4",
-  more_work: "#2a9d8f", page_faults: "#8e5bc8", python_gc: "#8a9a1e", xla_tracing: "#e58fc0", xla_compile: "#b5368c",
-  cpu_contention: "#ee8a24", cpu_throttling: "#dc4b45", gpu_throttling: "#8c2332", dataloader_cpu: "#3f9c45",
-  dataloader_wait: "#e2b714", dataloader: "#8ccb8a", disk_io: "#96613a", straggler: "#b4400f",
-  torch_compile: "#5b3a8c",
-};
-const colourOf = name => (Object.hasOwn(COLOURS, name) ? COLOURS[name] : "#6b7480");
+const colourOf = name => (Object.hasOwn(report.colours, name) ? report.colours[name] : "#6b7480");
 
 const find = selector => document.querySelector(selector);
 

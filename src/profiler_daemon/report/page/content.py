@@ -4,8 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from profiler_daemon.report import wording
-from profiler_daemon.report.model import PARTS, Finding, Report, Run, Steps
+from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.run import Finding, Run
+from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.causes import CAUSES, PARTS
+from profiler_daemon.report.lines import other_lines
+from profiler_daemon.report.model import Report
 from profiler_daemon.report.page.counters import counters
 from profiler_daemon.report.page.ops import op_table
 from profiler_daemon.report.page.ranks import heat_map
@@ -23,18 +27,19 @@ _SENTENCE = 1500
 def content(report: Report, scale: float) -> Json:
     runs = report.runs
     findings = report.findings[: max(3, int(_MOST_FINDINGS * scale))]
-    places = {(run.file, run.rank): place for place, run in reversed(list(enumerate(runs)))}
-    owners = [0 if len(runs) == 1 else places.get((finding.file, finding.rank)) for finding in findings]
+    places = {run: place for place, run in enumerate(runs)}
+    owners = [places.get(finding.run) for finding in findings]
     wanted = [*(owner for owner in owners if owner is not None), *range(min(len(runs), _FIRST_RUNS))]
     detailed = list(dict.fromkeys(wanted))[: max(1, int(_MOST_RUNS * scale))]
     share = scale / max(1, len(detailed) / 2)
 
     details = []
-    for place in sorted(detailed, key=lambda place: (runs[place].rank or 0, place)):
+    for place in sorted(detailed):
         causes = [finding.cause for finding, owner in zip(findings, owners, strict=True) if owner == place]
         details.append({"id": place, **_run(runs[place], causes, share)})
     return {
-        "parts": list(PARTS.items()),
+        "parts": [(name, part.title) for name, part in PARTS.items()],
+        "colours": {name: each.colour for name, each in (*PARTS.items(), *CAUSES.items())},
         "files": _lines(list(dict.fromkeys(run.file for run in runs)), 3),
         "runCount": len(runs),
         "stepCount": sum(len(run.steps) for run in runs),
@@ -62,6 +67,7 @@ def _finding(finding: Finding, runs: list[Run], owner: int | None, is_detailed: 
         "size": wording.size(finding),
         "title": text(finding.title, _SENTENCE),
         "evidence": _lines(finding.evidence),
+        "others": [f"{size} {title}" for size, title in other_lines(finding)],
         "ops": _lines(finding.ops, 8),
         "advice": text(finding.advice, _SENTENCE),
         "where": text(runs[owner].label) if owner is not None and len(runs) > 1 else "",
@@ -96,16 +102,16 @@ def _spans(steps: Steps, slow: list[int]) -> list[Json]:
 
 def _run(run: Run, causes: list[str], share: float) -> Json:
     # Times on the page count from here. A trace's origin can be months before it.
-    firsts = run.steps.starts[:1].tolist() or [each.times[0] for each in run.counters if len(each.times)]
+    firsts = run.steps.starts[:1].tolist() or [each.times[0] for each in run.series if len(each.times)]
     start = float(min(firsts, default=0))
     return {
         "label": text(run.label),
-        "host": text(run.host),
-        "pid": run.pid and int(run.pid),
+        "host": text(run.identity.host),
+        "pid": run.identity.pid and int(run.identity.pid),
         "startMs": int(run.origin / 1e6 + start / 1e3) if run.origin and firsts else None,
         "stepSource": text(run.step_source),
         "steps": _steps(run.steps, max(50, int(_MOST_STEPS * share))) if len(run.steps) else None,
-        "counters": counters(run.counters, causes, start, share),
+        "counters": counters(run.series, causes, start, share),
         "ops": op_table(run.ops, share) if run.ops.names else None,
     }
 

@@ -61,6 +61,7 @@ function card(finding) {
     element("h3", {}, finding.title),
     element("p", { className: "headline" }, [finding.where, finding.headline].filter(Boolean).join(" · ")),
     element("ul", {}, ...items(finding.evidence)),
+    finding.others.length && element("p", { className: "headline" }, `The rest of these steps' extra time: ${finding.others.join(" · ")}`),
     hit.length && element("p", { className: "hit" }, element("span", { className: "caption" }, "Ops hit"), ...hit),
   );
   const advice = finding.advice && element("p", { className: "advice" }, element("b", {}, "What to try"), finding.advice);

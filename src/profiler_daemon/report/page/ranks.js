@@ -19,7 +19,7 @@ function drawRanks(choose) {
     text: map.times.map((cells, row) => cells.map((time, column) => describe(time, row, column))),
     hoverinfo: "text", hoverongaps: false,
     zmin: (times[0] ?? 0) / scale, zmax: top / scale,
-    colorscale: [[0, "#e9eff7"], [0.3, "#c9d9ea"], [0.65, "#eea45c"], [1, COLOURS.straggler]],
+    colorscale: [[0, "#e9eff7"], [0.3, "#c9d9ea"], [0.65, "#eea45c"], [1, "#b4400f"]],
     xgap: map.columns.length <= 80 ? 1 : 0, ygap: map.rows.length <= 32 ? 1 : 0,
     colorbar: { thickness: 10, outlinewidth: 0, ticksuffix: ` ${unit}`, ypad: 0 },
   };
@@ -40,7 +40,7 @@ function drawRanks(choose) {
   draw(find("#ranks .chart"), [trace], layout, { plotly_click: ({ points: [{ x, y }] }) => choose(map.runs[y][x]) });
   say(
     "#ranks",
-    "Ranks wait for a straggler inside collectives, so a straggler shows as a dark row.",
+    "Ranks wait for a late one inside collectives, so the late one shows as a dark row.",
     map.runsInCell * map.stepsInCell > 1 &&
       `Each cell shows the slowest of ${plural(map.runsInCell, "run")} × ${plural(map.stepsInCell, "step")}.`,
   );

@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from profiler_daemon.report.model import Run
+from profiler_daemon.analysis.run import Run
+from profiler_daemon.causes import CAUSES
 from profiler_daemon.report.page.shrink import Json, bin_size, numbers, text
 
 _MOST_ROWS = 96
 _MOST_COLUMNS = 200
+_WAITING = ("collective", *(name for name, cause in CAUSES.items() if cause.is_waiting_for_ranks))
 
 
 def heat_map(runs: list[Run], scale: float) -> Json | None:
-    """Each cell holds its slowest step's time outside collectives, in which the other ranks wait for a straggler."""
-    order = sorted((place for place, run in enumerate(runs) if len(run.steps)), key=lambda place: runs[place].rank or 0)
+    """Each cell holds its slowest step's time outside collectives, in which the other ranks wait for a late one."""
+    order = [place for place, run in enumerate(runs) if len(run.steps)]
     if not order:
         return None
     steps = np.unique(np.concatenate([runs[place].steps.numbers for place in order]))
@@ -21,7 +23,7 @@ def heat_map(runs: list[Run], scale: float) -> Json | None:
     times, owners, slowest = np.full(shape, -np.inf), np.full(shape, -1), np.zeros(shape, np.int64)
     for index, place in enumerate(order):
         own, row = runs[place].steps, index // height
-        outside = np.nan_to_num(own.durs - own.part("collective") - own.part("straggler"), nan=-np.inf, neginf=-np.inf)
+        outside = np.nan_to_num(own.durs - sum(map(own.part, _WAITING)), nan=-np.inf, neginf=-np.inf)
         columns = np.searchsorted(steps, own.numbers) // width
         np.maximum.at(times[row], columns, outside)
         won = (outside == times[row, columns]) & np.isfinite(outside)
@@ -40,4 +42,6 @@ def heat_map(runs: list[Run], scale: float) -> Json | None:
 
 
 def _tick(run: Run) -> str:
-    return text(run.file.rpartition("/")[2], 24) if run.rank is None else f"rank {run.rank}"
+    if (rank := run.identity.rank) is None:
+        return text(run.file.rpartition("/")[2], 24)
+    return f"rank {rank}" + f", {text(run.group, 24)}" * bool(run.group)

@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 
-from profiler_daemon.report.model import Ints
-from profiler_daemon.traces.model import Floats
+from profiler_daemon.formats.arrays import Ints
+from profiler_daemon.formats.arrays import Floats
 
 Json = dict[str, object]
 

@@ -41,7 +41,7 @@ function drawSteps(run, range = null) {
   // One clear bar over each stack gives it a single label.
   traces.push({
     ...common, name: "Step", base: 0, y: heights(steps.durs), hovertext: bars.map(describe), hoverinfo: "text",
-    marker: { color: parts.length ? "rgba(0,0,0,0)" : COLOURS.unmeasured, line: { width: 0 } },
+    marker: { color: parts.length ? "rgba(0,0,0,0)" : colourOf("unmeasured"), line: { width: 0 } },
   });
   const layout = {
     height: 250, barmode: "stack", hovermode: "x",

@@ -1,0 +1,217 @@
+"""Splitting each moment of a trace by what the stepping thread did, or by where its wait led.
+
+Each goes to the first of these that applies: the device had work; the thread was in a call that waits for the device;
+it waited for a CPU; a cause claims it; it waited for a collective, for data or for another thread; it ran.
+
+A trace is taken a window at a time, since each share is an array over every edge of every slice.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_daemon.analysis.profile import IS_RANGE, Profile, Role, Trace
+from profiler_daemon.analysis.slices import Grid, Slices
+from profiler_daemon.analysis.states import Shares, States, total_time
+from profiler_daemon.analysis.step_marks import Marked
+from profiler_daemon.analysis.steps import ON_DISK, RUNNABLE
+from profiler_daemon.formats.arrays import Floats, Ints
+
+RUNNING = "running"  # Of ops: the time on a CPU, or in a state that is not known.
+
+_SYNC = re.compile(r".*Synchronize|(cuda|hip|cu)Memcpy(2D|3D|DtoH|HtoD|DtoD|WithStream)?(_v2)?$|(cuda|hip)Free$")
+_COLLECTIVE_KERNEL = re.compile(r".*([nr]ccl|msccl)", re.IGNORECASE)
+_COLLECTIVE_RANGE = re.compile(r"(gloo|mpi|ucc):")
+_LOADER = re.compile(r"enumerate\(DataLoader\)#")
+_HELPER = re.compile(r"pt_|gloo|cuda|NCCL|jemalloc|Thread-")  # Threads that take no share of an op.
+_LEAST_POOL_SHARE = 0.1
+_WINDOW = 100_000  # Slices and states.
+_STRIDE = 250
+
+
+class Split(NamedTuple):
+    """Microseconds."""
+
+    parts: dict[str, Floats]  # For each step. They add up to its length.
+    measures: dict[str, Floats]  # For each step. They are only evidence.
+    of_ops: dict[str, Floats]  # For each op of the stepping process, children included. One that is absent is zero.
+
+
+def split_moments(
+    profile: Profile, ops: Slices, marked: Marked, claim: Callable[["Moments"], None], op_parts: Collection[str]
+) -> Split:
+    """`ops` are the stepping process's. `op_parts` are the parts that are also wanted for each of them."""
+    job, found = _Job(profile, ops, marked), Split({}, {}, {})
+
+    def add(totals: dict[str, Floats], name: str, share: Floats, slices: Slices, places: Ints, size: int) -> None:
+        if name not in totals:
+            totals[name] = np.zeros(size)
+        totals[name][places] += moments.grid.time(share, slices)
+
+    for moments, step_places, op_places in job.windows():
+        claim(moments)
+        moments.finish()
+        steps = marked.steps.only()[step_places]
+        for totals, shares in ((found.parts, moments.parts), (found.measures, moments.measures)):
+            for name, share in shares.items():
+                add(totals, name, share, steps, step_places, len(marked.steps))
+        running = moments.parts["on_cpu"] + moments.parts["unmeasured"]
+        for name, share in (*moments.parts.items(), (RUNNING, running)):
+            if (name in op_parts or name == RUNNING) and share.any():
+                add(found.of_ops, name, share, moments.ops, op_places, len(ops))
+    return found
+
+
+class _Job:
+    """What the split needs of the whole profile."""
+
+    def __init__(self, profile: Profile, ops: Slices, marked: Marked) -> None:
+        assert profile.trace is not None
+        self.trace: Trace = profile.trace
+        self.thread, self._steps = marked.thread, marked.steps
+        pid, tid = self.trace.threads[marked.thread]
+        self._ops, self._calls = ops.only(IS_RANGE), self.trace.of_pid(self.trace.calls, pid)
+        self._spans = {each.name: profile.spans_of(each.name).only() for each in profile.spans}
+        self._matches: dict[re.Pattern[str], np.ndarray] = {}  # type: ignore[type-arg]
+        self.own = profile.states_of(pid, tid)
+        with_ops = np.unique(ops.threads[ops.column(IS_RANGE) == 0]).tolist()
+        self.others = {each: profile.states_of(*self.trace.threads[each]) for each in with_ops if each != self.thread}
+        self.workers = [each.states for each in profile.threads_of(Role.DATALOADER_WORKER)]
+        self.pool = self._pool(profile, {self.trace.threads[each] for each in np.unique(ops.threads).tolist()})
+
+    def _pool(self, profile: Profile, with_ops: set[tuple[object, object]]) -> list[States]:
+        """The threads that share the work of CPU ops. They have no ops of their own, and use much CPU."""
+        pid, always = self.trace.threads[self.thread][0], (np.array([-np.inf]), np.array([np.inf]))
+        least = max(_LEAST_POOL_SHARE * total_time(self.own, "on_cpu", *always)[0], 1)
+        return [
+            each.states
+            for each in profile.threads
+            if each.owner.pid == pid and (pid, each.tid) not in with_ops
+            if (each.is_main or not _HELPER.match(each.name)) and total_time([each.states], "on_cpu", *always) >= least
+        ]
+
+    def named(self, slices: Slices, pattern: re.Pattern[str]) -> Slices:
+        if pattern not in self._matches:
+            self._matches[pattern] = np.array([bool(pattern.match(name)) for name in self.trace.names], bool)
+        return slices[self._matches[pattern][slices.names]]
+
+    def _queued(self) -> Slices:
+        """From each launch until its kernel starts. The device has work then, whatever the host does."""
+        calls, kernels = self._calls[np.argsort(self._calls.column("correlation"))], self.trace.kernels
+        if not len(calls):
+            return Slices()
+        wanted = kernels.column("correlation")
+        places = np.searchsorted(calls.column("correlation"), wanted).clip(0, len(calls) - 1)
+        queued = Slices(calls.ends[places], kernels.starts, kernels.names, kernels.threads)
+        return queued[(calls.column("correlation")[places] == wanted) & (queued.durs > 0)]
+
+    def windows(self) -> Iterator[tuple["Moments", Ints, Ints]]:
+        """Each with the indices of its steps and of its ops."""
+        groups = [self._ops, self._calls.only(), self.trace.kernels.only(), self._queued(), *self._spans.values()]
+        states = [*self.own, *itertools.chain(*self.others.values()), *self.workers, *self.pool]
+        start = min(self._steps.starts.min(), self._ops.starts.min(initial=np.inf))
+        end = max(self._steps.ends.max(), self._ops.ends.max(initial=-np.inf), start + 1)
+        times = [*(each.starts[::_STRIDE] for each in groups), *(each.knots[::_STRIDE] for each in states)]
+        cuts = np.sort(np.concatenate(times))[_WINDOW // _STRIDE :: _WINDOW // _STRIDE]
+        edges = np.unique(np.concatenate([[start, end], cuts.clip(start, end)]))
+        members = zip(*(each.by_window(edges) for each in (self._steps, *groups)), strict=True)
+        for (since, until), (step_places, *places) in zip(itertools.pairwise(edges), members, strict=True):
+            ops, calls, kernels, queued, *spans = chosen = [each[mine] for each, mine in zip(groups, places, strict=True)]
+            cuts = (each for slices in (*chosen, self._steps[step_places]) for each in (slices.starts, slices.ends))
+            grid = Grid(since, until, [*cuts, *(each.between(since, until).knots for each in states)])
+            by_name = dict(zip(self._spans, spans, strict=True))
+            yield Moments(self, grid, ops, calls, (kernels, queued), by_name), step_places, places[0]
+
+
+class Moments:
+    """One window. `parts` are shares that add up to 1, and `measures` are shares that are only evidence.
+
+    A cause gets it while the parts are the stepping thread's states, and takes its time with `move`.
+    """
+
+    def __init__(
+        self,
+        job: _Job,
+        grid: Grid,
+        ops: Slices,
+        calls: Slices,
+        device: tuple[Slices, Slices],
+        spans: dict[str, Slices],
+    ) -> None:
+        self._job, self.grid, self.ops, self._spans = job, grid, ops, spans
+        self._kernels, self._queued = device
+        self.measures: dict[str, Floats] = {}
+        own_ops = ops[ops.threads == job.thread]
+        self._computing = grid.within(own_ops[own_ops.column(IS_RANGE) == 0])
+        self.loading = grid.within(job.named(own_ops, _LOADER))  # While the thread takes a batch.
+        # While it sleeps for torch_xla's device, or for a collective on the CPU. Work beside those goes on.
+        self._executing = self.during("xla_execute") * (1 - self._computing)
+        self._exchanging = self.during_ops(_COLLECTIVE_RANGE) * (1 - self._computing)
+        self.awaiting_workers = self.loading * (1 - np.maximum(self._executing, self._exchanging))
+        self.workers = self._any_of(job.workers)
+        self._follow_waits(job.named(calls, _SYNC))
+
+    def during(self, span_name: str) -> Floats:
+        """1 within the job's spans of that series."""
+        return self.grid.within(self._spans.get(span_name, Slices()))
+
+    def during_ops(self, pattern: re.Pattern[str]) -> Floats:
+        """1 within the ops and ranges, of any thread, whose names match."""
+        return self.grid.within(self._job.named(self.ops, pattern))
+
+    def move(self, name: str, share: Floats, *sources: str) -> None:
+        """Give a part that share of what these others have."""
+        for source in sources:
+            moved = self.parts[source] * share
+            self.parts[source] = self.parts[source] - moved
+            self.parts[name] = self.parts.get(name, 0) + moved
+
+    def _any_of(self, threads: list[States]) -> Shares:
+        """In each cell, whether any of them was in each state."""
+        parts = [each.between(self.grid.edges[0], self.grid.edges[-1]) for each in threads]
+        if not (parts := [each for each in parts if len(each)]):
+            return Shares(*np.zeros((4, len(self.grid.widths))))
+        starts, ends = (np.concatenate([each.knots[side] for each in parts]) for side in (slice(-1), slice(1, None)))
+        weights = map(np.concatenate, zip(*(each.shares() for each in parts), strict=True))
+        return Shares(*(np.minimum(self.grid.cover(starts, ends, each), 1) for each in weights))
+
+    def _follow_waits(self, syncs: Slices) -> None:
+        """While the thread sleeps, the state that counts is that of the thread that it waits for."""
+        job, grid, ops = self._job, self.grid, self.ops
+        on_cpu, runnable, disk, blocked = self._any_of(job.own)
+        unknown = (1 - on_cpu - runnable - disk - blocked).clip(0)
+        self._syncing = grid.within(syncs[syncs.threads == job.thread])
+        for thread in job.others.keys() & {*np.unique(ops.threads).tolist(), *np.unique(syncs.threads).tolist()}:
+            its_sync = grid.within(syncs[syncs.threads == thread])
+            self._syncing = np.maximum(self._syncing, its_sync * (blocked + unknown))
+            theirs = self._any_of(job.others[thread])
+            led = blocked * grid.within(ops[(ops.threads == thread) & (ops.column(IS_RANGE) == 0)])
+            on_cpu, runnable, disk = on_cpu + led * theirs[0], runnable + led * theirs[1], disk + led * theirs[2]
+            blocked = blocked - led * np.minimum(theirs.on_cpu + theirs.runnable + theirs.disk, 1)
+
+        pool, led = self._any_of(job.pool), blocked * self._computing
+        held_up, helped = led * pool.runnable, led * (1 - pool.runnable) * pool.on_cpu
+        self._pool_waits = on_cpu * self._computing * pool.runnable
+        on_cpu, runnable, blocked = on_cpu + helped, runnable + held_up, blocked - held_up - helped
+        self.parts = {"on_cpu": on_cpu, RUNNABLE: runnable, ON_DISK: disk, "blocked": blocked, "unmeasured": unknown}
+
+    def finish(self) -> None:
+        """After the causes' claims."""
+        self.move("device", self._executing, "blocked", "unmeasured")
+        self.move("collective", self._exchanging, "blocked", "unmeasured")
+        self.move("dataloader", self.loading, "unmeasured")
+
+        collectives = self._job.named(self._kernels, _COLLECTIVE_KERNEL)
+        others = self.grid.cover(self._kernels.starts, self._kernels.ends)
+        working = np.minimum(others - self.grid.cover(collectives.starts, collectives.ends), 1)
+        exchanging = (1 - working) * self.grid.within(collectives)
+        waiting = np.maximum(self.grid.within(self._queued), self._syncing) * (1 - working - exchanging)
+        idle = 1 - working - exchanging - waiting
+        self.parts = {name: share * idle for name, share in self.parts.items()}
+        self.parts["device"] += working + waiting
+        self.parts["collective"] += exchanging
+        self.measures["pool_waits_us"] = self._pool_waits * idle
+        self.measures["outside_ops_us"] = self.parts["on_cpu"] * (1 - self._computing)

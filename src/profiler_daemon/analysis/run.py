@@ -1,0 +1,69 @@
+"""One process's steps, explained, and a finding about them. Times are microseconds, and NaN was not measured."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from profiler_daemon.analysis.op_times import Hits, OpTotals
+from profiler_daemon.analysis.profile import Identity, Series
+from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.analysis.witnesses import Witness
+from profiler_daemon.formats.arrays import Mask
+
+
+@dataclass(eq=False)
+class Run:
+    file: str
+    steps: Steps
+    origin: int = 0  # Unix nanoseconds.
+    identity: Identity = field(default_factory=Identity)
+    step_source: str = ""  # What marked the steps, in words.
+    series: list[Series] = field(default_factory=list)
+    ops: OpTotals = field(default_factory=OpTotals)
+    ops_by_step: OpTotals | None = None
+    hits: dict[str, Hits] = field(default_factory=dict)  # By cause.
+    witnesses: list[Witness] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # What weakens the answer.
+    lost_steps: int | None = None  # Only a recording says.
+    is_cut_short: bool = False
+    group: str = ""  # Its job and capture in words, if a report has several.
+
+    def unix_ns(self, time: float) -> float:
+        return self.origin + 1000 * float(time)
+
+    @property
+    def label(self) -> str:
+        rank, host = self.identity.rank, self.identity.host
+        if rank is None:
+            return self.file
+        return f"rank {rank}" + f" on {host}" * bool(host) + f" of {self.group}" * bool(self.group)
+
+
+@dataclass(eq=False)
+class Finding:
+    """Of some steps. Its `extra_us`, `other_us` and `remainder_us` add up to `step_us` less `usual_us`."""
+
+    run: Run
+    cause: str
+    steps: list[int]
+    extra_us: float  # What it cost each of those steps, on average.
+    step_us: float  # What they took, on average.
+    usual_us: float | None  # None if every step pays it.
+    title: str
+    evidence: list[str]
+    advice: str
+    ops: list[str] = field(default_factory=list)  # Those that it hit, the worst first.
+    is_estimate: bool = False
+    rows: Mask = field(default_factory=lambda: np.zeros(0, bool))  # Which of the run's steps they are.
+    other_us: dict[str, float] = field(default_factory=dict)  # What other causes cost the same steps.
+    remainder_us: float = 0
+    host_cause: str = ""  # Of a finding across ranks: the cause on its rank's host.
+    within: "Finding | None" = None  # The finding that this one explains. Its time is a part of that one's.
+
+    @property
+    def total_us(self) -> float:
+        return self.extra_us * len(self.steps)
+
+    @property
+    def message(self) -> str:
+        return " ".join([f"{self.title}.", *self.evidence, self.advice]).rstrip()

@@ -1,0 +1,117 @@
+"""Which stretches of a trace are its steps."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_daemon.analysis.profile import IS_RANGE, Profile, Trace
+from profiler_daemon.analysis.slices import Slices
+from profiler_daemon.errors import ProfilerError, closest
+from profiler_daemon.formats.arrays import Floats, Ints
+from profiler_daemon.formats.chrome.events import STEP_PREFIX
+from profiler_daemon.jobs import STEP
+
+WHOLE_TRACE = "the whole trace"
+_OPTIMIZER = "Optimizer.step#"
+_CLEARING = "Optimizer.zero_grad#"
+_BACKWARD = "autograd::engine::evaluate_function"
+_NUMBER = re.compile(r"#([0-9]{1,15})$")
+
+
+class Marked(NamedTuple):
+    steps: Slices  # Those that are ranges of the trace keep their columns.
+    numbers: Ints
+    thread: int
+    source: str
+
+
+def mark_steps(profile: Profile, trace: Trace, range_name: str | None) -> Marked | None:
+    """None if the trace has no ops."""
+    ops = trace.ops
+    if range_name is not None:
+        ranges = ops[ops.named(trace.names, lambda name: range_name in (name, name.partition("#")[0]))]
+        if not len(ranges):
+            raise _no_such_range(profile.file, trace, range_name)
+        return _of_ranges(trace, ranges, f'the ranges named "{range_name}"')
+    if not len(ops):
+        return None
+    if len(ranges := ops[ops.named(trace.names, lambda name: name.startswith(STEP_PREFIX))]):
+        return _whole_ones(_of_ranges(trace, ranges, "ProfilerStep ranges"), ops)
+    if len(updates := ops[ops.named(trace.names, lambda name: name.startswith(_OPTIMIZER))]):
+        return _of_optimizer(trace, updates)
+    thread = _busiest(ops)
+    reported = profile.spans_of(STEP.name)
+    if len(reported) > 2 and np.isfinite(reported.column(STEP.unit)).all():
+        reported = reported[np.argsort(reported.starts)][np.arange(1, len(reported) - 1)]  # The ends may be cut.
+        return Marked(reported, reported.column(STEP.unit).astype(np.int64), thread, "the attached job's steps")
+    if cleared := _of_clearing(trace):
+        return cleared
+    whole = _between(np.array([ops.starts.min(), ops.ends.max()]), thread)
+    return Marked(whole, np.zeros(1, np.int64), thread, WHOLE_TRACE)
+
+
+def _busiest(slices: Slices) -> int:
+    return int(np.bincount(slices.threads, slices.durs + 1).argmax())
+
+
+def _outermost(ranges: Slices) -> Slices:
+    ranges = ranges[ranges.threads == _busiest(ranges)]
+    return ranges[ranges.parents() < 0]
+
+
+def _between(edges: Floats, thread: int) -> Slices:
+    count = len(edges) - 1
+    return Slices(edges[:-1], edges[1:], np.zeros(count, np.int64), np.full(count, thread))
+
+
+def _of_ranges(trace: Trace, ranges: Slices, source: str) -> Marked:
+    steps = _outermost(ranges)
+    matches = [_NUMBER.search(trace.names[name]) for name in steps.names.tolist()]
+    numbers = [int(match[1]) for match in matches if match]
+    is_numbered = len(set(numbers)) == len(steps)
+    return Marked(steps, np.array(numbers if is_numbered else range(len(steps))), int(steps.threads[0]), source)
+
+
+def _whole_ones(marked: Marked, ops: Slices) -> Marked:
+    """The last call of the profiler's `step` opens a range that holds only the end of the loop."""
+    durs = marked.steps.durs
+    counts = np.diff(np.searchsorted(np.sort(ops.starts), [marked.steps.starts, marked.steps.ends]), axis=0)[0]
+    if len(durs) > 1 and durs[-1] < durs[:-1].min() / 2 and counts[-1] <= counts[:-1].min() / 2:
+        return marked._replace(steps=marked.steps[np.arange(len(durs) - 1)], numbers=marked.numbers[:-1])
+    return marked
+
+
+def _of_optimizer(trace: Trace, updates: Slices) -> Marked:
+    first = updates.starts.argmin()
+    name, thread = int(updates.names[first]), int(updates.threads[first])
+    ends = _outermost(updates[(updates.names == name) & (updates.threads == thread)]).ends
+    steps = _between(np.append(trace.ops.starts[trace.ops.threads == thread].min(), ends), thread)
+    return Marked(steps, np.arange(len(steps)), thread, f"the ends of {trace.names[name]}")
+
+
+def _of_clearing(trace: Trace) -> Marked | None:
+    """A compiled optimizer leaves no range of its step. `zero_grad` is never compiled, and may come first or last."""
+    ops = trace.ops
+    clearings = ops[ops.named(trace.names, lambda name: name.startswith(_CLEARING))]
+    passes = np.sort(ops.starts[ops.named(trace.names, lambda name: name.startswith(_BACKWARD))])
+    if len(clearings) < 2 or not len(passes):
+        return None
+    marked = _of_optimizer(trace, clearings)
+    edges = np.append(marked.steps.starts[:1], marked.steps.ends)
+    if passes[-1] > edges[-1]:
+        edges = np.append(edges, ops.ends[ops.threads == marked.thread].max())
+    steps = _between(edges, marked.thread)[np.diff(np.searchsorted(passes, edges)) > 0]
+    return marked._replace(steps=steps, numbers=np.arange(len(steps))) if len(steps) else None
+
+
+def _no_such_range(file: str, trace: Trace, name: str) -> ProfilerError:
+    ops = trace.ops
+    counts = np.bincount(ops.names[ops.column(IS_RANGE) > 0], minlength=len(trace.names))
+    known = [trace.names[index].partition("#")[0] for index in np.argsort(-counts, kind="stable") if counts[index]]
+    by_lower = {each.lower(): each for each in known}
+    if guess := closest(name, by_lower):
+        hint = f'Did you mean "{by_lower[guess]}"?'
+    else:
+        hint = f"It has {', '.join(list(by_lower.values())[:6])}." if known else "Mark one with record_function."
+    return ProfilerError(f'{file} has no range named "{name}". {hint}')

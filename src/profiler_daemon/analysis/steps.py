@@ -1,0 +1,75 @@
+"""A run's steps, the parts that their time is split into, and which steps the others are compared with."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from profiler_daemon.formats.arrays import Floats, Ints, Mask
+
+# Two parts that hold time only until a cause has claimed it.
+RUNNABLE, ON_DISK = "runnable", "on_disk"
+
+
+@dataclass
+class Steps:
+    """One row for each step, in order of time."""
+
+    numbers: Ints
+    starts: Floats  # From the run's `origin`.
+    durs: Floats
+    parts: dict[str, Floats] = field(default_factory=dict)  # They add up to `durs`. One that is left out is zero.
+    measures: dict[str, Floats] = field(default_factory=dict)  # Evidence, which is no share of the time.
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def part(self, name: str) -> Floats:
+        return self.parts.get(name, np.zeros(len(self)))
+
+    def measure(self, name: str) -> Floats:
+        return self.measures.get(name, np.full(len(self), np.nan))
+
+    def estimate(self, name: str, values: Floats) -> None:
+        """Fills in a measure. Where the steps have it already, that is more exact, and stays."""
+        self.measures[name] = np.where(np.isnan(self.measure(name)), values, self.measure(name))
+
+    def explain_faults(self, counts: Floats) -> None:
+        """For a cause whose time holds some page faults, so that no other claims time for the same ones."""
+        self.measures["explained_faults"] = np.nan_to_num(self.measure("explained_faults")) + counts
+
+    def move(self, name: str, wanted: Floats, *sources: str) -> None:
+        """Give a part as much of what it wants as these others have, so that the sum stays the same."""
+        for source in sources:
+            moved = np.clip(np.nan_to_num(wanted), 0, self.part(source))
+            self.parts[source], self.parts[name] = self.part(source) - moved, self.part(name) + moved
+            wanted = wanted - moved
+
+    @property
+    def ends(self) -> Floats:
+        return self.starts + self.durs
+
+
+def counted(steps: Steps) -> Mask:
+    """A job's first step starts workers, compiles and allocates. One that a profiler slowed is no evidence either."""
+    found: Mask = (steps.numbers != 0) | (len(steps) < 3)
+    is_plain = found & ~(steps.measure("profiled") > 0)
+    return is_plain if is_plain.sum() > len(steps) / 4 else found
+
+
+def usual_steps(steps: Steps) -> Mask:
+    """Those near the median, or near the quickest fifth if most are slow."""
+    candidates = counted(steps)
+    low, middle = np.quantile(steps.durs[candidates], [0.2, 0.5], method="lower")
+    found: Mask = candidates & (steps.durs <= 1.15 * min(middle, 1.2 * low))
+    return found
+
+
+def level(values: Floats, usual: Mask) -> float:
+    """NaN if none of the usual steps has a value."""
+    known = values[usual & ~np.isnan(values)]
+    known.sort()  # A third of np.median's time, which counts with thousands of ranks.
+    return float(known[len(known) // 2] + known[(len(known) - 1) // 2]) / 2 if len(known) else np.nan
+
+
+def excess(values: Floats, usual: Mask) -> Floats:
+    return values - level(values, usual)

@@ -1,0 +1,69 @@
+"""Numbers as the views write them."""
+
+import datetime
+import itertools
+from collections.abc import Sequence
+
+from profiler_daemon.analysis.run import Finding
+
+_MOST_RANGES = 4
+
+
+def duration(microseconds: float) -> str:
+    for unit, scale in (("s", 1e6), ("ms", 1e3)):
+        if abs(value := microseconds / scale) >= 0.9995:
+            return f"{value:,.{0 if abs(value) >= 9.95 else 1}f} {unit}"
+    return f"{microseconds:.0f} us"
+
+
+def step_ranges(numbers: Sequence[int]) -> str:
+    """As in "steps 3, 17-24"."""
+    ranges: list[list[int]] = []
+    for number in sorted(numbers):
+        if ranges and number <= ranges[-1][1] + 1:
+            ranges[-1][1] = number
+        else:
+            ranges.append([number, number])
+    if len(ranges) > _MOST_RANGES:
+        first, last = ranges[0][0], ranges[-1][1]
+        if len(ranges) == len(numbers) and len({b[0] - a[0] for a, b in itertools.pairwise(ranges)}) == 1:
+            return f"one step in {ranges[1][0] - first}, from {first} to {last}"
+        return f"{len(numbers):,} steps from {first} to {last}"
+    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
+    return f"step{'s' * (len(numbers) > 1)} {listed}"
+
+
+def headline(finding: Finding) -> str:
+    """As in "steps 17-24: 83 ms, against 29 ms usually (+54 ms)"."""
+    taken, usual = finding.step_us, finding.usual_us
+    if usual is None:
+        return f"every step: {duration(taken)} on average"
+    comparison = f"against {duration(usual)} usually ({signed(taken - usual)})"
+    return f"{step_ranges(finding.steps)}: {duration(taken)}, {comparison}"
+
+
+def signed(microseconds: float) -> str:
+    return ("+" if microseconds >= 0 else "") + duration(microseconds)
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def size(finding: Finding) -> str:
+    return signed(finding.extra_us)
+
+
+def count(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def local_time(unix_ns: float) -> datetime.datetime | None:
+    """None for a time that is no date since 2000, as in a trace that has no base time."""
+    return datetime.datetime.fromtimestamp(unix_ns / 1e9).astimezone() if 9.4e17 < unix_ns < 1e19 else None
+
+
+def aside(finding: Finding, has_peers: bool) -> str:
+    run = finding.run
+    whose = f" of {run.label if run.group else f'rank {run.identity.rank}'}" * (has_peers and run.identity.rank is not None)
+    return f"Briefer, in {step_ranges(finding.steps)}{whose}: {size(finding)}. {finding.title}."

@@ -1,0 +1,84 @@
+"""Which parts of which steps are worth a finding."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_daemon.analysis.steps import Steps, counted, level, usual_steps
+from profiler_daemon.causes.cause import Cause
+from profiler_daemon.formats.arrays import Floats, Mask
+
+LEAST_SHARE = 0.06  # Of the whole run.
+_LEAST_HIT = 0.2  # Of a usual step.
+_LEAST_TOTAL_US = 2000
+
+
+class Case(NamedTuple):
+    cause: Cause
+    chosen: Mask
+    extra: Floats  # For every step.
+    is_steady: bool = False
+
+
+class Comparison:
+    """One run's steps against its usual ones."""
+
+    def __init__(self, steps: Steps, causes: Mapping[str, Cause]) -> None:
+        self.steps, self.causes = steps, causes
+        self.usual, self.included = usual_steps(steps), counted(steps)
+        self.usual_us = level(steps.durs, self.usual)
+        self.excess = {name: part - level(part, self.usual) for name, part in steps.parts.items()}
+        claimed = [each for name, each in self.excess.items() if name in causes]
+        self.remainder: Floats = steps.durs - self.usual_us - np.sum(claimed, axis=0)  # What no cause explains.
+
+    def cases_of(self, cause: Cause) -> Iterator[Case]:
+        steps, included, usual_us = self.steps, self.included, self.usual_us
+        if cause.name not in steps.parts or (part := steps.parts[cause.name]).max() < LEAST_SHARE * usual_us / 2:
+            return
+        base, extra = level(part, self.usual), self.excess[cause.name]
+        others = [each for name, each in self.causes.items() if name in steps.parts and each is not cause]
+        faults = [steps.parts[each.name] for each in others if not (each.is_work or each.is_waiting_for_ranks)]
+        alone = steps.durs - np.sum(faults, axis=0)
+        share = part[included].sum() / max(alone[included].sum(), 1e-9)
+        is_slow = included & (steps.durs >= (1 + _LEAST_HIT) * usual_us)
+        hit, is_joined = self._joined(cause, is_slow & (extra >= _LEAST_HIT * usual_us))
+        if share >= cause.steady_share and hit.sum() >= 0.75 * included.sum():
+            yield Case(cause, included, part, is_steady=True)
+        elif base > 0 and base >= max(cause.steady_share * level(alone, self.usual), LEAST_SHARE * usual_us):
+            # What every step pays varies too, so only far more than that is a finding of its own.
+            hit &= extra >= max(2 * base, usual_us)
+            is_apart = self.matters(cause, extra, hit)
+            yield Case(cause, included, np.where(hit & is_apart, base, part), is_steady=True)
+            if is_apart:
+                yield Case(cause, hit, extra)
+        elif self.matters(cause, extra, hit):
+            yield Case(cause, hit if is_joined else without_slight(extra, hit), extra)
+
+    def matters(self, cause: Cause, extra: Floats, hit: Mask) -> bool:
+        if not hit.any():
+            return False
+        amounts = extra[hit]
+        share = amounts.sum() / self.steps.durs[self.included].sum()
+        is_large = share >= LEAST_SHARE and amounts.sum() >= _LEAST_TOTAL_US
+        if cause.is_noisy:
+            strong = (amounts >= 2 * _LEAST_HIT * self.usual_us).sum()
+            is_large = is_large and strong >= (2 if share >= 2.5 * LEAST_SHARE else 4)
+        return bool(is_large or amounts.max() >= max(self.usual_us, cause.least_alone_us))
+
+    def _joined(self, cause: Cause, hit: Mask) -> tuple[Mask, bool]:
+        """With the steps between that the cause says count too, and whether it is a cause that says so."""
+        places = np.flatnonzero(hit)
+        before, after = places[:-1], places[1:]
+        if (is_near := cause.joins(self.steps, before, after)) is None:
+            return hit, False
+        changes = np.bincount(before[is_near], minlength=len(hit)) - np.bincount(after[is_near], minlength=len(hit))
+        return (hit | (np.cumsum(changes) > 0)) & self.included, True
+
+
+def without_slight(extra: Floats, hit: Mask) -> Mask:
+    """Drops the steps below 25% of the typical excess."""
+    amounts = np.sort(extra[hit])
+    typical = amounts[np.searchsorted(np.cumsum(amounts), amounts.sum() / 2)]
+    found: Mask = hit & (extra >= typical / 4)
+    return found

@@ -1,0 +1,135 @@
+"""What a cause is. Its defaults claim nothing, and suit a cause that adds time to some steps or to all."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+
+from profiler_daemon.analysis import step_series
+from profiler_daemon.analysis.moments import Moments
+from profiler_daemon.analysis.op_times import Hits, OpTimes
+from profiler_daemon.analysis.profile import Coverage, Profile, Role, Series
+from profiler_daemon.analysis.run import Finding, Run
+from profiler_daemon.analysis.slices import Slices
+from profiler_daemon.analysis.step_totals import Totals
+from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.formats.arrays import Ints, Mask
+
+if TYPE_CHECKING:
+    from profiler_daemon.causes.cases import Case, Comparison
+    from profiler_daemon.causes.facts import Facts
+
+WORTH_SAYING = 0.05  # Of a run's time, for a caveat.
+
+
+class Part(NamedTuple):
+    name: str
+    title: str
+    colour: str
+
+
+class Shown(NamedTuple):
+    """A series, by its name, one of its labels' values, and its owner's role."""
+
+    name: str
+    label: str | None = None
+    role: Role | None = None
+
+
+class Words(NamedTuple):
+    title: str
+    evidence: list[str]  # Empty ones are dropped.
+    advice: str
+    is_estimate: bool = False
+
+
+@dataclass
+class Inputs:
+    """What a cause may read while it claims time from whole steps."""
+
+    profile: Profile
+    usual: Mask  # The steps that the others are compared with.
+    ranges: Slices  # The steps. Those that are ranges of a trace have the merge's keys as columns.
+    ops: OpTimes | None = None  # None without a trace.
+    notes: list[str] = field(default_factory=list)  # A cause may add to these.
+
+    @property
+    def has_kernels(self) -> bool:
+        return bool(self.profile.trace and len(self.profile.trace.kernels))
+
+    def series(self, *names: str, label: str | None = None) -> list[Series]:
+        return step_series.select(self.profile.series, *names, label=label)
+
+    def hits_of(self, part: str) -> Hits | None:
+        """The ops in which a part of the moments fell. It must be in the cause's `op_parts`."""
+        return self.ops.hits(self.ops.own(self.ops.time(part))) if self.ops else None
+
+
+def varies(steps: Steps, part: str) -> bool:
+    values = steps.part(part)
+    return bool(values.max() > 1.5 * np.median(values) and values.sum() > WORTH_SAYING * steps.durs.sum())
+
+
+class Cause:
+    name: str  # In findings, and of its part. With `_us`, its column in tables.
+    title: str  # Of its part.
+    colour: str
+
+    # Thresholds.
+    steady_share: ClassVar[float] = math.inf  # Of what a step takes with no other cause. From here, every step pays it.
+    least_alone_us: ClassVar[float] = 20_000  # For a finding about one step that it doubled.
+    is_noisy: ClassVar[bool] = False  # Healthy runs have a little of it in a few steps, so it must be strong in several.
+    differs_between_ranks: ClassVar[bool] = False  # Equal ranks have unequal amounts of it.
+
+    # What kind of time it is.
+    is_part: ClassVar[bool] = True  # Whether it claims any.
+    is_work: ClassVar[bool] = False  # The step would take it with no fault at all.
+    is_on_cpu: ClassVar[bool] = False  # The thread ran meanwhile.
+    is_waiting_for_ranks: ClassVar[bool] = False  # It is claimed only when ranks are compared.
+
+    # Inputs, and where views show its evidence.
+    op_parts: ClassVar[tuple[str, ...]] = ()  # Parts of moments whose time in each op it needs.
+    columns: ClassVar[Mapping[str, str]] = {}  # Its measures that tables keep, by column.
+    series: ClassVar[tuple[Shown, ...]] = ()  # The page opens with these when it has a finding.
+
+    def claim_moments(self, moments: Moments) -> None:
+        """From a trace with the threads' states, moment by moment."""
+
+    def claim_totals(self, totals: Totals) -> None:
+        """From what an attached job reports of each step, where there are no states."""
+
+    def measure(self, steps: Steps, inputs: Inputs) -> None:
+        """Adds to `steps.measures`. Every cause has done so before any claims from whole steps."""
+
+    def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
+        """From whole steps, by their evidence. It may return the ops that it hit."""
+        return None
+
+    def claim_device(self, steps: Steps, inputs: Inputs) -> None:
+        """Last, when the part `device` is final."""
+
+    def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
+        """What it could not see, where that weakens the answer."""
+        return iter(())
+
+    def across_ranks(self, ranks: list[Run], causes: Mapping[str, "Cause"]) -> Iterator[Finding]:
+        """Findings from comparing the ranks of one capture of one job."""
+        return iter(())
+
+    def cases(self, comparison: "Comparison") -> Iterator["Case"]:
+        """The sets of steps that are worth a finding."""
+        return comparison.cases_of(self) if self.has_words else iter(())
+
+    def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask | None:
+        """For a cause that strikes now and then on behalf of several steps: whether the steps between two count too."""
+        return None
+
+    @property
+    def has_words(self) -> bool:
+        return type(self).describe is not Cause.describe
+
+    def describe(self, facts: "Facts") -> Words:
+        """A cause that does not have this makes no findings of its own."""
+        raise NotImplementedError

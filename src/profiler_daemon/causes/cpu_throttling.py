@@ -1,0 +1,69 @@
+"""The job's cgroup was held at its CPU quota. That looks like preemption, and only the cgroup's count tells."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from profiler_daemon.analysis import step_series
+from profiler_daemon.analysis.op_times import Hits
+from profiler_daemon.analysis.profile import RUNNABLE_SERIES, Coverage
+from profiler_daemon.analysis.run import Run
+from profiler_daemon.analysis.step_totals import Totals, has_pool
+from profiler_daemon.analysis.steps import RUNNABLE, Steps
+from profiler_daemon.analysis.wording import duration
+from profiler_daemon.causes.cause import WORTH_SAYING, Cause, Inputs, Shown, Words
+from profiler_daemon.causes.facts import Facts
+from profiler_daemon.formats.arrays import Ints, Mask
+
+_THROTTLED = "cgroup_cpu_throttled_seconds"
+_USUAL_PERIOD_US = 1e5
+
+
+class CpuThrottling(Cause):
+    name, title, colour = "cpu_throttling", "cgroup CPU quota", "#dc4b45"
+    steady_share = 0.1
+    op_parts = (RUNNABLE,)
+    columns = {"quota_cores": "quota_cores", "quota_period_us": "quota_period_us"}
+    series = (Shown(_THROTTLED), Shown(RUNNABLE_SERIES))
+
+    def claim_totals(self, totals: Totals) -> None:
+        steps, throttled, runnable = totals.steps, totals["throttled_us"], totals.runnable
+        steps.measures["throttled_share"] = np.minimum(throttled / np.maximum(runnable * totals.threads, 1), 1)
+        if has_pool(steps):
+            steps.measures["throttled_elsewhere_us"] = np.minimum(throttled - runnable, runnable / 2)
+
+    def measure(self, steps: Steps, inputs: Inputs) -> None:
+        for each in inputs.series(_THROTTLED)[:1]:
+            steps.estimate("throttled_share", step_series.share_of(each, steps, steps.measure("wanted_us")))
+        for each in inputs.series("cgroup_cpu_quota_cores")[:1]:
+            steps.estimate("quota_cores", step_series.mean(each, steps.starts, steps.ends))
+        for each in inputs.series("cgroup_cpu_period_seconds")[:1]:
+            steps.estimate("quota_period_us", step_series.mean(each, steps.starts, steps.ends) * 1e6)
+
+    def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
+        share = np.nan_to_num(steps.measure("throttled_share"))
+        steps.measures["runnable_us"] = steps.part(RUNNABLE)
+        steps.move(self.name, steps.part(RUNNABLE) * np.where(share > 0.75, 1, share), RUNNABLE)
+        # Without their states, the wait for other threads that are throttled shows only as sleep.
+        steps.move(self.name, steps.measure("throttled_elsewhere_us"), "blocked")
+        return inputs.hits_of(RUNNABLE)
+
+    def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
+        steps, why = run.steps, coverage.unavailable.get("cgroup") or coverage.unavailable.get("cgroup.cpu")
+        has_waits = steps.measure("runnable_us").sum() > WORTH_SAYING * steps.durs.sum()
+        if why and has_waits and np.isnan(steps.measure("throttled_share")).all():
+            yield f"A CPU quota cannot be told from a neighbour: {why}"
+
+    def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask:
+        """A quota stops a job once in each period."""
+        period = np.nan_to_num(steps.measure("quota_period_us")[before], nan=_USUAL_PERIOD_US)
+        return steps.starts[after] - steps.starts[before + 1] < period
+
+    def describe(self, facts: Facts) -> Words:
+        cores, period = facts.of("quota_cores"), facts.of("quota_period_us")
+        quota = "" if np.isnan(cores * period) else f" ({duration(cores * period)} per {duration(period)})"
+        advice = "Raise the CPU limit" + (", or use fewer threads." if cores >= 1 else ".")
+        return Words(f"cgroup CPU quota{quota}", [facts.interrupted()], advice)
+
+
+CAUSE = CpuThrottling()

@@ -1,0 +1,116 @@
+"""The figures and phrases from which a cause makes its words, and the finding that holds them."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from profiler_daemon.analysis.run import Finding, Run
+from profiler_daemon.analysis.steps import level
+from profiler_daemon.analysis.wording import listed, signed
+from profiler_daemon.causes.cases import Case
+from profiler_daemon.causes.cause import Cause
+from profiler_daemon.formats.arrays import Floats, Mask
+
+_MOST_OPS = 3
+_LEAST_OP_SHARE = 0.08
+
+
+class Facts:
+    """Means over a case's steps, beside those of the usual steps."""
+
+    def __init__(self, run: Run, case: Case, usual: Mask, causes: Mapping[str, Cause]) -> None:
+        self.run, self.case, self._usual, self._causes = run, case, usual, causes
+        self.extra = self.mean(case.extra)
+        self.in_ops = self._in_ops()
+        self.name_ops(self.extra)
+
+    def mean(self, values: Floats) -> float:
+        known = values[self.case.chosen & ~np.isnan(values)]
+        return float(known.mean()) if len(known) else np.nan
+
+    def of(self, measure: str) -> float:
+        return self.mean(self.run.steps.measure(measure))
+
+    def usual(self, values: Floats) -> float:
+        return 0 if self.case.is_steady else level(values, self._usual)
+
+    def compared(self, measure: str, show: Callable[[float], str]) -> str:
+        """As in "16,900, against 12 usually". Empty if it was not measured."""
+        values = self.run.steps.measure(measure)
+        if np.isnan(now := self.mean(values)):
+            return ""
+        usual = self.usual(values)
+        return show(now) + ("" if self.case.is_steady or np.isnan(usual) else f", against {show(usual)} usually")
+
+    def witnesses(self, kind: str) -> list[str]:
+        """Those that account for a good share of the finding."""
+        amounts = {
+            each.name: self.mean(each.amounts) - self.usual(each.amounts)
+            for each in self.run.witnesses
+            if each.kind == kind
+        }
+        ranked = sorted(amounts, key=lambda name: -amounts[name])
+        return [name for name in ranked[:3] if amounts[name] >= 0.2 * self.extra]
+
+    def _in_ops(self) -> Floats:
+        """For each op name, how much more of the cause fell in it than usually."""
+        case, count = self.case, len(self.run.ops.names)
+        if (hits := self.run.hits.get(case.cause.name)) is None:
+            return np.zeros(0)
+        amounts, usual = (
+            np.bincount(hits.names[rows[hits.rows]], hits.amounts[rows[hits.rows]], count) / rows.sum()
+            for rows in (case.chosen, self._usual)
+        )
+        found: Floats = (amounts - usual * (not case.is_steady)).clip(0)
+        return found
+
+    def name_ops(self, whole: float) -> None:
+        """Chooses `ops`, by their share of the `whole`. Call it again if the cause's hits are not in microseconds."""
+        worst = np.argsort(-self.in_ops)[:_MOST_OPS]
+        worst = worst[self.in_ops[worst] > _LEAST_OP_SHARE * whole]
+        self.ops = [self.run.ops.names[index] for index in worst.tolist()]
+        self._ops_share = float(self.in_ops[worst].sum()) / max(whole, 1e-9)
+
+    def mostly_in(self) -> str:
+        if self.ops and self._ops_share < 0.5:
+            return f"{self._ops_share:.0%} of that is in {listed(self.ops)}."
+        return f"Mostly in {listed(self.ops)}." * bool(self.ops)
+
+    def interrupted(self) -> str:
+        steps = self.run.steps
+        running = ("on_cpu", *(name for name, each in self._causes.items() if each.is_on_cpu))
+        on_cpu = np.sum([steps.part(name) for name in running], axis=0)
+        is_same = not self.case.is_steady and abs(self.mean(on_cpu) - self.usual(on_cpu)) <= 0.2 * self.usual(on_cpu)
+        verb, ending = "were" if len(self.ops) > 1 else "was", ", not slow" * is_same
+        ops = f"{listed(self.ops)} {verb} interrupted{ending}." * bool(self.ops)
+        return f"Time on CPU is unchanged{': ' if ops else '.'}{ops}" if is_same else ops
+
+    def worst(self) -> str:
+        """A mean would hide it."""
+        row = int(np.where(self.case.chosen, self.case.extra, -np.inf).argmax())
+        if self.case.is_steady or (most := self.case.extra[row]) < 3 * self.extra:
+            return ""
+        return f"The worst was step {self.run.steps.numbers[row]}, at {signed(most)}."
+
+    def finding(self) -> Finding:
+        case, steps = self.case, self.run.steps
+        words = case.cause.describe(self)
+        return Finding(
+            self.run,
+            case.cause.name,
+            steps.numbers[case.chosen].tolist(),
+            self.extra,
+            self.mean(steps.durs),
+            None if case.is_steady else level(steps.durs, self._usual),
+            words.title + ", by estimate" * words.is_estimate,
+            list(filter(None, [*words.evidence, self.worst()])),
+            words.advice,
+            self.ops,
+            words.is_estimate,
+            case.chosen,
+        )
+
+
+def sentence(template: str, value: str) -> str:
+    """Empty if the value is."""
+    return template.format(value) if value else ""

@@ -1,0 +1,80 @@
+"""Steps were slow, and no cause accounts for it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from profiler_daemon.analysis.op_times import Hits
+from profiler_daemon.analysis.profile import Coverage
+from profiler_daemon.analysis.run import Run
+from profiler_daemon.analysis.steps import Steps, level
+from profiler_daemon.analysis.wording import listed
+from profiler_daemon.causes.cases import Case, Comparison, without_slight
+from profiler_daemon.causes.cause import WORTH_SAYING, Cause, Inputs, Words
+from profiler_daemon.causes.facts import Facts, sentence
+
+_RUNNING = ("on_cpu", "unmeasured")
+_WAITS = ("blocked", "collective", "dataloader", "device")
+# Of a usual step. A shared machine's speed can halve, so plain time on CPU must grow by more than that.
+_LEAST_WAIT, _LEAST_RUNNING, _LEAST_STEADY_LOADING = 0.35, 1.5, 0.2
+
+_BY_PART = {
+    "on_cpu": (
+        "The thread was on CPU for longer.",
+        "Compare a slow step with a usual one in Perfetto, where a trace with stacks shows the Python calls.",
+    ),
+    "blocked": (
+        "The thread slept for longer.",
+        "Look at it in Perfetto, where a trace with stacks shows the Python call.",
+    ),
+    "collective": ("The time went in collectives.", "Report on all ranks together to find the one that they wait for."),
+    "device": ("The device had work for longer.", "Compare the kernels of a slow step with a usual one's."),
+    "dataloader": (
+        "The time went in waiting for data. Nothing says whether the loader computed or waited.",
+        "Take the trace with profiler_daemon.profile, which follows the workers.",
+    ),
+    "unmeasured": ("Nothing says what the thread did.", "Take the trace with profiler_daemon.profile."),
+}
+
+
+class Unexplained(Cause):
+    name, title, colour = "unexplained", "Unexplained", "#6b7480"
+    is_part, is_noisy = False, True
+    op_parts = ("blocked",)
+
+    def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
+        return inputs.hits_of("blocked")
+
+    def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
+        steps = run.steps
+        unknown = steps.part("blocked") * (1 - np.nan_to_num(steps.measure("ebpf_share")))
+        if unknown.sum() > 2 * WORTH_SAYING * steps.durs.sum():
+            share, why = unknown.sum() / steps.durs.sum(), coverage.unavailable.get("ebpf", "it did not cover that time.")
+            yield f"The thread slept for {share:.0%} of the time for no known reason. eBPF would tell, but {why}"
+
+    def cases(self, comparison: Comparison) -> Iterator[Case]:
+        steps, remainder, usual_us = comparison.steps, comparison.remainder, comparison.usual_us
+        waits, running = (
+            np.sum([comparison.excess.get(name, np.zeros(len(steps))) for name in names], axis=0)
+            for names in (_WAITS, _RUNNING)
+        )
+        for part, other, least in ((waits, running, _LEAST_WAIT), (running, waits, _LEAST_RUNNING)):
+            hit = comparison.included & (np.minimum(part, remainder) >= least * usual_us) & (part > other)
+            if comparison.matters(self, remainder, hit):
+                yield Case(self, without_slight(remainder, hit), remainder)
+        loading = steps.part("dataloader")
+        if (base := level(loading, comparison.usual)) >= _LEAST_STEADY_LOADING * usual_us > 0:
+            yield Case(self, comparison.included, np.minimum(loading, base), is_steady=True)
+
+    def describe(self, facts: Facts) -> Words:
+        steps = facts.run.steps
+        where = max(_BY_PART, key=lambda name: facts.mean(steps.part(name)) - facts.usual(steps.part(name)))
+        seen, advice = _BY_PART["dataloader" if facts.case.is_steady else where]
+        evidence = [seen]
+        if where == "blocked":
+            evidence.append(sentence("It waited on: {}.", listed(facts.witnesses("blocked_on"))))
+            evidence += [sentence("It was woken by {}.", listed(facts.witnesses("woken_by"))), facts.mostly_in()]
+        return Words("Unexplained", evidence, advice)
+
+
+CAUSE = Unexplained()

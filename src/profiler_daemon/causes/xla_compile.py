@@ -1,0 +1,27 @@
+"""PyTorch/XLA compiled a graph."""
+
+from profiler_daemon.analysis.moments import Moments
+from profiler_daemon.analysis.step_totals import Totals
+from profiler_daemon.causes.cause import Cause, Words
+from profiler_daemon.causes.facts import Facts, sentence
+
+
+class XlaCompile(Cause):
+    name, title, colour = "xla_compile", "XLA compilation", "#b5368c"
+    steady_share = 0.1
+    columns = {"xla_recompiles": "xla_recompiles"}
+
+    def claim_moments(self, moments: Moments) -> None:
+        moments.move(self.name, moments.during("xla_compile"), "on_cpu", "blocked", "unmeasured")
+
+    def claim_totals(self, totals: Totals) -> None:
+        totals.steps.move(self.name, totals["xla_compile_us"] * totals.running, "blocked", "on_cpu", "unmeasured")
+        totals.steps.measures["xla_recompiles"] = totals["xla_recompiles"]
+
+    def describe(self, facts: Facts) -> Words:
+        count = sentence("Compilations a step: {}.", facts.compared("xla_recompiles", lambda value: f"{value:.2g}"))
+        advice = "Pad inputs to a few fixed shapes, and keep scalars in tensors."
+        return Words("XLA compiled a new graph", [count], advice)
+
+
+CAUSE = XlaCompile()

@@ -1,0 +1,1 @@
+"""Chrome's trace format, as Kineto writes it."""

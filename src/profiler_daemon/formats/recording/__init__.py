@@ -1,0 +1,1 @@
+"""A recording: the socket's stream, saved."""

@@ -1,0 +1,1 @@
+"""Writing a merged trace: counts on its ops, tracks for a viewer, and the `Profile` as data."""

@@ -1,0 +1,1 @@
+"""Making a `Profile` from each kind of input."""

@@ -1,0 +1,56 @@
+"""From the paths that a user names, to profiles."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from profiler_daemon.analysis.profile import Profile
+from profiler_daemon.errors import ProfilerError
+from profiler_daemon.files import StrPath
+from profiler_daemon.formats import parquet
+from profiler_daemon.formats.recording import reader as recordings
+from profiler_daemon.formats.source import Source
+from profiler_daemon.readers import tables
+from profiler_daemon.readers.recording import read_recording
+from profiler_daemon.readers.trace import read_trace
+
+_IN_FOLDERS = (".json", ".json.gz", ".msgpack", ".msgpack.gz")
+_BESIDE_STEPS = (".ops.parquet", ".series.parquet")
+
+
+def files_in(paths: Sequence[StrPath]) -> Iterator[StrPath]:
+    """A folder stands for the traces and recordings in it, or else for its tables of steps."""
+    for path in dict.fromkeys(paths):
+        if not os.path.isdir(path):
+            yield path
+            continue
+        names = sorted(os.listdir(path))
+        found = [name for name in names if name.endswith(_IN_FOLDERS)]
+        if not (found := found or [name for name in names if name.endswith(tables.STEPS_ENDING)]):
+            raise ProfilerError(f"{path} holds no trace, recording or table. Name the files, if they end otherwise.")
+        yield from (Path(path, name) for name in found)
+
+
+def batches(paths: list[StrPath]) -> list[list[StrPath]]:
+    """Tables of steps are read many at a time, and any other file alone."""
+    steps = [path for path in paths if os.fspath(path).endswith(tables.STEPS_ENDING)]
+    left_out = (tables.STEPS_ENDING, *_BESIDE_STEPS) if steps else ()  # A shell's *.parquet names all three kinds.
+    others = [[path] for path in paths if not os.fspath(path).endswith(left_out)]
+    return others + [steps[at : at + tables.BATCH] for at in range(0, len(steps), tables.BATCH)]
+
+
+def read_profiles(batch: Sequence[StrPath], columns: tables.Columns, needs_ranges: bool = False) -> list[Profile]:
+    """`columns` says which parts and measures a table may hold."""
+    if len(batch) == 1:
+        with contextlib.closing(Source(path := batch[0])) as source:
+            first = next(source.blocks(), b"")[:4]
+            is_recording = bool(first) and (0x80 <= first[0] <= 0x8F or first[0] in (0xDE, 0xDF))  # A msgpack map.
+            if not is_recording and first != parquet.MAGIC:
+                return [read_trace(source)]
+            if needs_ranges:
+                kind = "recording" if is_recording else "table"
+                raise ProfilerError(f"{path} is a {kind}, which has no ranges. Leave out --step, or give a trace.")
+            if is_recording:
+                return read_recording(recordings.parse(source.blocks(), os.fspath(path)))
+    return tables.read_tables(batch, columns)

@@ -1,0 +1,74 @@
+"""A report as JSON. docs/report.md describes each key."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.run import Finding, Run
+from profiler_daemon.causes import PARTS
+from profiler_daemon.report.model import Report
+
+
+def pieces(report: Report) -> Iterator[str]:
+    """The text, a run at a time, since a large job has millions of steps."""
+    yield '{"steps": ['
+    for index, run in enumerate(run for run in report.runs if len(run.steps)):
+        yield ", " * bool(index) + _steps(run)
+    rest = {
+        "findings": list(map(_finding, report.findings)),
+        "runs": list(map(_run, report.runs)),
+        "notes": report.all_notes(),
+    }
+    yield f"], {json.dumps(rest, allow_nan=False)[1:]}\n"
+
+
+def _run(run: Run) -> dict[str, Any]:
+    whose = {"file": run.file, "rank": run.identity.rank, "host": run.identity.host, "pid": run.identity.pid}
+    found = {**whose, "steps_from": run.step_source, "lost_steps": run.lost_steps}
+    return found | _known(job=run.identity.job, capture=run.group or None)
+
+
+def _known(**values: object) -> dict[str, object]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _steps(run: Run) -> str:
+    steps = run.steps
+    names = [name for name in PARTS if name in steps.parts]
+    rows = np.array([steps.parts[name] for name in names]).reshape(-1, len(steps)).T.round(3).tolist()
+    whose = {"rank": run.identity.rank, "file": msgspec.Raw(json.dumps(run.file))}
+    times = zip(steps.numbers.tolist(), steps.starts.round(3).tolist(), steps.durs.round(3).tolist(), rows, strict=True)
+    found = [
+        {"step": number, **whose, "start_us": start, "dur_us": dur, "parts_us": dict(zip(names, parts, strict=True))}
+        for number, start, dur, parts in times
+    ]
+    return msgspec.json.encode(found)[1:-1].decode()
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    run = finding.run
+    time = wording.local_time(run.unix_ns(run.steps.starts[finding.rows][0]))
+    return {
+        "cause": finding.cause,
+        "steps": finding.steps,
+        "extra_us": round(finding.extra_us, 3),
+        "message": finding.message,
+        "every_step": finding.usual_us is None,
+        "step_us": round(finding.step_us, 3),
+        "usual_us": finding.usual_us and round(finding.usual_us, 3),
+        "other_us": {cause: round(each, 3) for cause, each in finding.other_us.items()},
+        "unexplained_us": round(finding.remainder_us, 3),
+        "estimate": finding.is_estimate,
+        "evidence": finding.evidence,
+        "ops": finding.ops,
+        "advice": finding.advice,
+        "rank": run.identity.rank,
+        "host": run.identity.host,
+        "file": run.file,
+        **_known(host_cause=finding.host_cause or None, within=finding.within and finding.within.cause),
+        **_known(job=run.identity.job, time=time and time.isoformat(timespec="milliseconds")),
+    }

@@ -1,1 +1,0 @@
-"""Reading traces and recordings, and merging them."""
