@@ -16,8 +16,8 @@ from profiler_daemon.client.connection import Connection, QuietDaemonError, fetc
 
 ROUNDS, THREADS = 5, 2000
 _PATIENCE = 20
-# A named strategy sheds nothing, so it opens and closes thousands of events.
-STATUS_CASES = {"shed": "", "all followed": "collectors: {perf: {strategy: thread}}"}
+# A named strategy sheds nothing, so it opens and closes 6,000 events with a ring each. The limit is for the default.
+STATUS_CASES = {"shed": ("", 50), "all followed": ("collectors: {perf: {strategy: thread}}", None)}
 
 
 def job(profiler, threads=THREADS, **environment):
@@ -72,14 +72,14 @@ def answer_times(path, pid):
 
 def answers():
     with target("threads", THREADS, 0.5) as pid:
-        for case, config in STATUS_CASES.items():
+        for case, (config, limit) in STATUS_CASES.items():
             with daemon(config) as service:
                 fetch_status(service.socket)  # The first waits for each collector's first reading.
                 rounds = [answer_times(service.socket, pid) for _ in range(ROUNDS)]
             usual = statistics.median(each for times in rounds for each in times)
             detail = f"of {sum(map(len, rounds))} answers, whose median is {usual * 1e3:.1f} ms"
             slowest = [max(times) * 1e3 for times in rounds]
-            yield Row(f"slowest `status` while it is opened and closed: {case}", slowest, 50, " ms", detail)
+            yield Row(f"slowest `status` while it is opened and closed: {case}", slowest, limit, " ms", detail)
 
 
 def run():

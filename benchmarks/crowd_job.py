@@ -34,6 +34,9 @@ def op_seconds(duration):
 
 
 def main(profiler, threads):
+    # Torch's first profile imports for seconds, and that time varies by more than all of ours. Ours stays cold.
+    with torch.profiler.profile():
+        pass
     for index in range(threads):
         threading.Thread(target=wake, args=[1 + 0.5 * index / threads], daemon=True).start()
     time.sleep(1.5)

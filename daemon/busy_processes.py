@@ -10,7 +10,7 @@ from profiler_daemon.daemon.background import Background
 from profiler_daemon.daemon.loop import Callback, Loop
 from profiler_daemon.units import MILLISECOND, SECOND
 
-_FRESH = 3 * SECOND  # Nobody waits for a scan if the last one is younger than this.
+_FRESH = 5 * SECOND  # Nobody waits for a scan if the last one is younger than this.
 _PATIENCE = 300 * MILLISECOND
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import gc
 import logging
 import os
 import resource
@@ -97,6 +98,7 @@ class Server:
         self._metrics.configure(settings.prometheus)
 
     def run(self) -> None:
+        gc.freeze()  # A full collection holds the GIL, and most of its time would go to the modules.
         self._tick()
         self.loop.run()
         self._metrics.close()

@@ -4,7 +4,7 @@ import functools
 import logging
 import queue
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -18,8 +18,10 @@ from profiler_daemon.records import Packet
 from profiler_daemon.units import MILLISECOND
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _SPARE_AGE = 50 * MILLISECOND  # Asking the daemon's loop for each of a thousand threads would be slow.
+_BATCH = 64  # Items that the daemon's loop takes in one go.
 
 
 class Polled(NamedTuple):
@@ -43,6 +45,7 @@ class ThreadedFollower:
         self._release = functools.partial(threads.release, uid)
         self._is_closing = self._is_abandoned = False
         # These belong to the follower's thread.
+        self._is_opening = True
         self._follower: Follower | None = None
         self._timer: Timer | None = None
         self._pending: list[Packet | Callback] = []
@@ -88,16 +91,27 @@ class ThreadedFollower:
         if not self._pending:
             self.own_loop.soon(self._flush)
         self._pending.append(item)
+        if len(self._pending) >= _BATCH:
+            self._flush()
+            if (
+                self._is_opening
+            ):  # Python maps each ring with the GIL held, so the daemon's loop would get little of it.
+                self._ask(lambda: None)
 
     def spare(self) -> Cost:
         """How much more its user's followers may hold."""
         held = self.cost()
         if clock.now() >= self._allowed_until:
-            answer: queue.SimpleQueue[Cost] = queue.SimpleQueue()
-            self._loop.post(lambda: answer.put(self._spare()))
-            self._allowed = Cost(*map(int.__add__, answer.get(), held))
+            self._allowed = Cost(*map(int.__add__, self._ask(self._spare) or Cost(), held))
             self._allowed_until = clock.now() + _SPARE_AGE
         return Cost(*map(int.__sub__, self._allowed, held))
+
+    def _ask(self, question: Callable[[], T]) -> T | None:
+        """Wait for the daemon's loop to call it. None if it raised."""
+        answers: queue.SimpleQueue[T | None] = queue.SimpleQueue()
+        self._loop.post(lambda: answers.put(question()), wake=False)
+        self._loop.post(lambda: answers.put(None))
+        return answers.get()
 
     def _flush(self) -> None:
         items, self._pending = self._pending, []
@@ -115,6 +129,7 @@ class ThreadedFollower:
             log.exception("cannot open a follower")
             self._timer.cancel()
             self.hand_over(self._failed)
+        self._is_opening = False
         self._allowed_until = 0  # It did not count what the follower took while it was opening.
         self._flush()  # Another follower may be waiting to open, which is slow.
 

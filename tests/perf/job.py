@@ -70,8 +70,10 @@ def _launch(kind, work):
         return thread.native_id
     if pid := os.fork():
         return pid
-    for requests, _ in workers.values():
-        requests.close()
+    inherited = list(workers.values())  # Kept, or their descriptors would be closed twice.
+    workers.clear()
+    for requests, _ in inherited:
+        os.close(requests.fileno())  # Another thread may have held the file's lock at the fork.
     try:
         work()
     finally:
