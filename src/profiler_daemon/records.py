@@ -27,6 +27,7 @@ ON_CPU, RUNNABLE, BLOCKED = range(3)
 WAITS_WATCHED, WAKE_UP, WOKEN_BY, HELD_BY = "waits_watched", "wake_up", "woken_by", "held_by"
 WAIT_REASONS = ("disk", "futex", "pipe or socket", "timer", "other")
 
+SHED = "threads"  # The source of the gaps that count threads that were not followed, and not samples.
 FOREVER = 1 << 62  # The end of a gap that never closes.
 MARK_PREFIX = "profiler_daemon::sync"  # Begins the name of each sync mark in a trace.
 

@@ -175,7 +175,7 @@ def test_an_exception_passes_through_and_nothing_is_left_behind(tmp_path):
 def test_a_failed_merge_leaves_torchs_own_trace_and_one_warning(tmp_path, monkeypatch, name):
     with profiler_daemon.profile() as prof:
         plant()
-    monkeypatch.setattr("profiler_daemon.client.export.merge_trace", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("profiler_daemon.traces.merge.merge_trace", lambda *_, **__: 1 / 0)
     with pytest.warns(ProfilerWarning, match="PyTorch's own trace, without counters") as caught:
         prof.export_chrome_trace(tmp_path / name)
     assert len(caught) == 1

@@ -76,7 +76,8 @@ def test_a_slow_start_and_slow_first_steps_are_no_stall(under_run):
 )
 def test_each_kind_of_the_jobs_own_profiler_wins(under_run, code):
     said, (trace,) = under_run(f"train(7)\n{code}\ntrain(5)")
-    assert (step_numbers(trace), "The job started its own profiler" in said) == ([5, 6, 7], True)
+    assert (step_numbers(trace), "The job started its own profiler" in said) == ([5, 6], True)
+    assert trace.slices("Unfinished step 7")
 
 
 @pytest.mark.system
@@ -158,6 +159,38 @@ def test_run_starts_when_the_jobs_own_profiler_has_ended(under_run):
     said, (trace,) = under_run("with torch.profiler.profile(): train(7)\ntrain(7)")
     assert step_numbers(trace)[0] == 8
     assert "At step 5 its own profiler was on, so it starts at step 8" in said
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("version", [None, "2.5.1"])
+def test_a_range_that_outlives_a_capture_writes_into_no_freed_memory(under_run, version):
+    """glibc finds the damage only at times, so this looks at its cause: the first profiler's callback running again."""
+    code = """
+        train(6)
+        with torch.profiler.record_function("epoch") as epoch:
+            train(6)
+            own = torch.profiler.profile()
+            own.start()
+            fresh = [bytearray(b"x" * size) for size in range(1000, 400_000, 997)]
+        own.stop()
+        assert all(each.count(b"x") == len(each) for each in fresh)
+    """
+    _, (trace,) = under_run(code, python=(old_torch.python_with(version) if version else sys.executable,))
+    # torch gives a range its id, and marks it as finished, when that callback runs.
+    last = trace.slices("epoch")[-1]["args"]
+    assert ("Record function id" in last, last.get("finished", True)) == (True, True)
+
+
+def test_the_steps_of_the_jobs_own_waiting_profiler_are_not_taken_for_ours(under_run):
+    code = """
+        with torch.profiler.profile(schedule=torch.profiler.schedule(wait=50, warmup=1, active=1)) as own:
+            for _ in range(12):
+                train(1)
+                own.step()
+    """
+    _, (trace,) = under_run(code)
+    assert step_numbers(trace) == [5, 6, 7, 8, 9]
+    assert trace.slices("The job's ProfilerStep#6")
 
 
 def test_a_warm_ups_optimizer_does_not_hide_the_one_that_trains(under_run):

@@ -63,8 +63,7 @@ def test_steps_hold_the_jobs_ranges_whole(trace):
     for name in ("whole step", "Optimizer.step#"):
         for step, inner in zip(found.slices("ProfilerStep#"), found.slices(name), strict=True):
             assert step["ts"] <= inner["ts"] < inner["ts"] + inner["dur"] <= step["ts"] + step["dur"] + 0.002
-        # The capture stops inside the last step's.
-        assert all(inner["args"].get("finished", True) for inner in found.slices(name)[:-1])
+            assert inner["args"].get("finished", True)
 
 
 def test_a_duration_from_a_given_time_by_job_id(shared_daemon, job, tmp_path):

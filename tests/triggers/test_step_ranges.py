@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profiler_daemon.client.hook.optimizers import MainOptimizer
-from profiler_daemon.client.hook.step_ranges import END_MARK, draw_steps
+from profiler_daemon.client.hook.step_ranges import END_MARK, STEP_MARK, draw_steps
 
 
 class Optimizer:
@@ -36,7 +36,7 @@ def test_the_optimizer_that_trains_ends_the_steps(order, ends):
 
 def drawn(marks, end, ranges):
     """(name, start, end) of each range afterwards, in microseconds."""
-    rows = [(f"ProfilerStep#{number}", at, at + 1) for number, at in enumerate(marks)]
+    rows = [(f"{STEP_MARK}{number}", at, at + 1) for number, at in enumerate(marks)]
     rows += [*ranges, (END_MARK, end, end + 1)]
     kind, ids = {"ph": "X", "cat": "user_annotation"}, {"pid": 1, "tid": 1}
     events = [{**kind, "name": name, **ids, "ts": start, "dur": stop - start, "args": {}} for name, start, stop in rows]

@@ -83,6 +83,8 @@ def _record(arguments: argparse.Namespace, file: BinaryIO) -> None:
     for gap in subscriber.gaps:
         warn(f"the recording has a gap: {gap['reason']}")
     file.writelines(subscriber.spool.blocks())
+    if shed := subscriber.unavailable.get(records.SHED):
+        warn(f"some threads were not followed: {shed}")
     if subscriber.lost and (others := subscriber.lost - _tell_lost_steps(_gaps_in(subscriber.spool.blocks()))):
         warn(f"{others:,} samples were lost. A merge marks where.")
 

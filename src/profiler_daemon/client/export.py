@@ -7,16 +7,17 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from profiler_daemon.client.job_signals import interruptible
 from profiler_daemon.client.main_thread import Finalizer
 from profiler_daemon.client.recording import Recording
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import check_writable, is_stream, scratch_beside, write_packed
-from profiler_daemon.traces import model
-from profiler_daemon.traces import recording as recordings
-from profiler_daemon.traces.merge import merge_trace, tabulate
-from profiler_daemon.traces.table import OpTable
+
+if TYPE_CHECKING:  # The merge loads at the first export, so that entering a profile does not wait for it.
+    from profiler_daemon.traces import model
+    from profiler_daemon.traces.table import OpTable
 
 Export = Callable[[str], object]
 
@@ -38,6 +39,8 @@ class Cycle:
             return f"no trace was written: {describe(error)}"
 
     def _export(self, path: str, export_raw: Export) -> str:
+        from profiler_daemon.traces.merge import merge_trace
+
         check_writable(path)  # While the trace can still be exported to another path.
         # Beside the target, the fallback is a rename, which works on a full disk too.
         raw = self._raw_trace(None if is_stream(path) else Path(os.path.realpath(path)), export_raw)
@@ -58,13 +61,17 @@ class Cycle:
         self._drop_raw()
         return " ".join(merged.warnings)
 
-    def table(self, export_raw: Export) -> OpTable:
+    def table(self, export_raw: Export) -> "OpTable":
+        from profiler_daemon.traces.merge import tabulate
+
         if self._table is None:
             data, raw = self._load(), self._raw_trace(None, export_raw)
             self._table = interruptible(lambda: tabulate(raw, data))
         return self._table
 
-    def _load(self) -> model.Recording:
+    def _load(self) -> "model.Recording":
+        from profiler_daemon.traces import recording as recordings
+
         return recordings.parse(self.recording.blocks(), "the recording")
 
     def _raw_trace(self, beside: Path | None, export_raw: Export) -> Path:

@@ -139,7 +139,7 @@ class Subscriber:
         self.spool.add(record)
         if record["type"] == "clock" and not self._outage:
             self._whole_until = record["monotonic"]
-        elif record["type"] == "gap":
+        elif record["type"] == "gap" and record.get("source") != records.SHED:
             self.lost += record.get("count", 1)
         elif record["type"] == "unavailable":
             self.unavailable[record["name"]] = record["reason"]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from profiler_daemon.records import SHED
 from profiler_daemon.report import lost_steps
 from profiler_daemon.report.context import of_series
 from profiler_daemon.report.model import Run
@@ -55,7 +56,9 @@ def of_recording(recording: Recording, run: Run, start: float, end: float) -> li
 
 def _of_any(run: Run, missing: Mapping[str, str], lost: Mapping[str, int]) -> Iterator[str]:
     steps = run.steps
-    if lost:
+    if shed := lost.get(SHED):
+        yield f"{shed:,} threads were not followed: {missing.get(SHED, 'there were too many.')}"
+    if lost := {source: count for source, count in lost.items() if source != SHED}:
         yield f"Samples were lost ({', '.join(f'{source}: {count:,}' for source, count in lost.items())})."
     why = missing.get("cgroup") or missing.get("cgroup.cpu")
     if why and _share(run, "cpu_contention") > _WORTH_SAYING and np.isnan(steps.measure("throttled_share")).all():

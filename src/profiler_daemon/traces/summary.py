@@ -3,13 +3,12 @@
 from typing import Any
 
 from profiler_daemon.events import DEFAULT_EVENTS
-from profiler_daemon.records import VERSION
+from profiler_daemon.records import SHED, VERSION
 from profiler_daemon.traces.attribute import Process
 from profiler_daemon.traces.model import Recording
 
 KEY = "profilerDaemon"
 _MOST_GAPS = 20
-_SHED = "threads"  # The source of the gaps that count threads, not samples.
 _NOT_READY = "it was not running during the trace. It takes a second or two of an idle CPU to start, so record earlier."
 _PARTLY_READY = "it was starting or stopped for part of the trace, in which threads are Blocked with no reason."
 
@@ -75,11 +74,12 @@ def uncounted(summary: dict[str, Any]) -> list[str]:
 
 def loss_warning(summary: dict[str, Any]) -> str:
     lost, sentences = dict(summary["lost"]), []
-    if shed := lost.pop(_SHED, 0):
-        reason = summary["unavailable"].get(_SHED, "there were too many.")
+    if shed := lost.pop(SHED, 0):
+        reason = summary["unavailable"].get(SHED, "there were too many.")
         sentences.append(f"{shed:,} threads were not followed, so sums over all threads are left out: {reason}")
     if lost:
         counts = ", ".join(f"{source}: {count:,}" for source, count in lost.items())
         reason = next((gap["reason"] for gap in summary["gaps"] if gap["source"] in lost), "")
-        sentences.append(f"Samples were lost ({counts}), and ops in those gaps lack some counts: {reason.rstrip('.')}.")
+        effect = "some waits have no reason" if lost.keys() == {"ebpf"} else "ops in those gaps lack some counts"
+        sentences.append(f"Samples were lost ({counts}), and {effect}: {reason.rstrip('.')}.")
     return " ".join(sentences)

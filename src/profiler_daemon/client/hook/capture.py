@@ -74,6 +74,7 @@ class Capture:
         self._started = self._first_step = self._pause = self._compiled = 0
         self._thread: int | None = None  # The one that the profiler belongs to.
         self._has_helper = self._is_unwanted = self._is_displaced = self._is_stop_pending = False
+        self._is_mid_step = False  # The job has cut it short, and did not stall.
         self._ending, self._over = threading.Event(), threading.Event()
         self._note = ""
         self._obstacle = ""  # Why it did not start when it was due.
@@ -165,7 +166,7 @@ class Capture:
             if not self._is_unwanted:
                 self.outlet.report("saving")
         finally:
-            self.session.stop(_DEVICE_TIMEOUT / 10 if self._ending.is_set() else _DEVICE_TIMEOUT)
+            self.session.stop(_DEVICE_TIMEOUT / 10 if self._ending.is_set() else _DEVICE_TIMEOUT, self._is_mid_step)
         self._note += " ".join(self.session.notes)
         if not self._is_unwanted:
             self.outlet.hand_over(self.session)
@@ -221,7 +222,7 @@ class Capture:
 
     def _end_now(self, note: str) -> None:
         if not self._ending.is_set():
-            self._note += f"{note} "
+            self._note, self._is_mid_step = f"{self._note}{note} ", True
         self._end_soon()
         if self._thread == threading.get_ident():
             self._is_displaced = False

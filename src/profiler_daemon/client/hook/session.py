@@ -1,6 +1,7 @@
 """One run of torch's profiler, on a capture's behalf."""
 
 import contextlib
+import gc
 import os
 import sys
 import tempfile
@@ -61,14 +62,17 @@ class Session:
 
     def begin_step(self, number: int) -> None:
         self._has_steps = True
-        _mark(f"{step_ranges.STEP_PREFIX}{number}")
+        _mark(f"{step_ranges.STEP_MARK}{number}")
 
-    def stop(self, device_timeout: float) -> None:
+    def stop(self, device_timeout: float, is_mid_step: bool = False) -> None:
+        """With `is_mid_step`, what followed the last whole step is not drawn as a step."""
         if not self._is_started:  # torch has no way back from a warm-up but through a start.
             self.start()
         try:
             if self._has_steps:
-                _mark(step_ranges.END_MARK)
+                _mark(step_ranges.EARLY_END_MARK if is_mid_step else step_ranges.END_MARK)
+            if "experimental_config" not in self._options:  # Another thread's range could be ending by itself.
+                _end_open_ranges()
             self.marks.update([put_marks()])
             if not devices.wait_for_kernels(self.activities, device_timeout):
                 self.notes.append(f"The device was still busy after {device_timeout:g} s, so kernels are missing.")
@@ -110,8 +114,22 @@ class Session:
     def stop_in_child(self) -> None:
         """Before the child starts a profiler of its own."""
         if _autograd._profiler_enabled():
+            _end_open_ranges()
             _autograd._disable_profiler()
         _autograd._enable_record_function(True)
+
+
+def _end_open_ranges() -> None:
+    """A range points into the buffers of the profiler under which it began, and a stop frees those.
+
+    If it then ended under a later profiler, ours or the job's, torch would write into freed memory. Ending a range
+    twice is harmless, and so is ending one that began under no profiler.
+    """
+    kind = torch.autograd.profiler.record_function
+    for each in gc.get_referrers(kind, *kind.__subclasses__()):
+        if issubclass(type(each), kind) and (record := getattr(each, "record", None)) is not None:
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                torch.ops.profiler._record_function_exit._RecordFunction(record)
 
 
 def _mark(name: str) -> None:

@@ -16,14 +16,15 @@ from typing import BinaryIO
 
 from profiler_daemon.records import MARK_PREFIX
 
-STEP_PREFIX = "ProfilerStep#"
-END_MARK = f"{MARK_PREFIX} end of steps"
+STEP_MARK = f"{MARK_PREFIX} step "  # And its number.
+END_MARK, EARLY_END_MARK = f"{MARK_PREFIX} end of steps", f"{MARK_PREFIX} end within a step"
 
+_STEP = b"ProfilerStep#"
 _SHORT_TAIL = 0.05  # Of a step. A range that outlasts the optimizer by no more than this belongs to the step whole.
 # Kineto escapes no quote in a name, so the name runs up to the next key.
 _RANGE = re.compile(
-    rb'"cat": "(?:user_annotation|cpu_op(?=",\s*"name": "Torch-Compiled Region))",\s*"name": "(.*)",\s*'
-    rb'"pid": (\d+),\s*"tid": (\d+),\s*("ts": ([\d.]+),\s*"dur": ([\d.]+))'
+    rb'"cat": "(user_annotation|cpu_op(?=",\s*"name": "Torch-Compiled Region))",\s*"name": "(.*)",\s*'
+    rb'"pid": (\d+),\s*"tid": (\d+),\s*"ts": ([\d.]+),\s*"dur": ([\d.]+)'
 )
 
 
@@ -33,18 +34,22 @@ class _Range:
     thread: tuple[bytes, bytes]
     start: int  # Nanoseconds.
     end: int
-    header: bytes  # Its text from "cat" up to "ts".
-    place: tuple[int, int]  # Where "ts" and "dur" stand in the file.
+    category: bytes
+    place: tuple[int, int]  # Where it stands in the file, from "cat" to the end of "dur".
+
+    def text(self, name: bytes, start: int, end: int) -> bytes:
+        times = (*divmod(start, 1000), *divmod(end - start, 1000))
+        keys = b'"cat": "%b", "name": "%b", "pid": %b, "tid": %b, "ts": %d.%03d, "dur": %d.%03d'
+        return keys % (self.category, name, *self.thread, *times)
 
 
 def draw_steps(trace: BinaryIO, output: BinaryIO) -> None:
     with mmap.mmap(trace.fileno(), 0, prot=mmap.PROT_READ) as data, memoryview(data) as text:
         done = 0
-        for changed, pieces in sorted(_changes(list(_ranges(data))), key=lambda change: change[0].place):
+        for changed, name, pieces in sorted(_changes(list(_ranges(data))), key=lambda change: change[0].place):
             output.write(text[done : changed.place[0]])
             # The last piece keeps the `args` that follow in the file.
-            between = b', "args": {}},\n{"ph": "X", ' + changed.header
-            output.write(between.join(_times(*piece) for piece in pieces))
+            output.write(b', "args": {}},\n{"ph": "X", '.join(changed.text(name, *piece) for piece in pieces))
             done = changed.place[1]
         output.write(text[done:])
 
@@ -52,32 +57,31 @@ def draw_steps(trace: BinaryIO, output: BinaryIO) -> None:
 def _ranges(data: mmap.mmap) -> Iterator[_Range]:
     for found in _RANGE.finditer(data):
         start, length = (int(Decimal(found[group].decode()) * 1000) for group in (5, 6))
-        header = data[found.start() : found.start(4)]
-        yield _Range(found[1], (found[2], found[3]), start, start + length, header, found.span(4))
+        yield _Range(found[2], (found[3], found[4]), start, start + length, found[1], found.span())
 
 
-def _times(start: int, end: int) -> bytes:
-    return b'"ts": %d.%03d, "dur": %d.%03d' % (*divmod(start, 1000), *divmod(end - start, 1000))
-
-
-def _changes(ranges: list[_Range]) -> Iterator[tuple[_Range, list[tuple[int, int]]]]:
-    """Each range that changes, with the start and end of each piece that it becomes."""
-    last = next((each for each in ranges if each.name == END_MARK.encode()), None)
+def _changes(ranges: list[_Range]) -> Iterator[tuple[_Range, bytes, list[tuple[int, int]]]]:
+    """Each range that changes, with its new name, and the start and end of each piece that it becomes."""
+    last = next((each for each in ranges if each.name in (END_MARK.encode(), EARLY_END_MARK.encode())), None)
     if last is None:
         return
     ranges = sorted((each for each in ranges if each.thread == last.thread), key=lambda each: each.start)
-    marks = [each for each in ranges if each.name.startswith(STEP_PREFIX.encode())]
-    others = [each for each in ranges if not each.name.startswith((STEP_PREFIX.encode(), MARK_PREFIX.encode()))]
+    marks = [each for each in ranges if each.name.startswith(STEP_MARK.encode())]
+    others = [each for each in ranges if not each.name.startswith(MARK_PREFIX.encode())]
     if not marks:
         return
-    # A range that was open at the stop has torch's own end, or before 2.6 no length. It ends with the last step.
+    # A range that was open at the stop ends with the last step. Before 2.6, torch may give it no length.
     ends = [last.start if each.end == each.start else min(each.end, last.start) for each in others]
     edges = _edges([*(mark.start for mark in marks), last.start], others, ends)
-    yield from ((mark, [piece]) for mark, piece in zip(marks, itertools.pairwise(edges), strict=True))
+    for mark, piece in zip(marks, itertools.pairwise(edges), strict=True):
+        is_whole = mark is not marks[-1] or last.name == END_MARK.encode() or len(marks) == 1
+        yield mark, (_STEP if is_whole else b"Unfinished step ") + mark.name.removeprefix(STEP_MARK.encode()), [piece]
     for each, end in zip(others, ends, strict=True):
         inside = edges[bisect.bisect_right(edges, each.start) : bisect.bisect_left(edges, end)]
-        if end > each.start and (inside or end != each.end):
-            yield each, list(itertools.pairwise([each.start, *inside, end]))
+        # A profiler of the job's that waits for its turn marks steps too, and readers would count both.
+        name = b"The job's " + each.name if each.name.startswith(_STEP) else each.name
+        if end > each.start and (inside or end != each.end or name != each.name):
+            yield each, name, list(itertools.pairwise([each.start, *inside, end]))
 
 
 def _edges(marked: list[int], ranges: list[_Range], ends: list[int]) -> list[int]:
