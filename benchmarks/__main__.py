@@ -21,6 +21,7 @@ NAMES = [
     "attached",
     "devices",
     "ranks",
+    "report_scale",
 ]
 LONG = ["soak", "scorecard"]  # Run only when named.
 

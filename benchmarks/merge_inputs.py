@@ -28,6 +28,11 @@ OP = """  {
     }
   },
 """
+STEP = """  {
+    "ph": "X", "cat": "user_annotation", "name": "ProfilerStep#%d", "pid": 4100, "tid": 4100,
+    "ts": %.3f, "dur": %.3f, "args": {"External id": 0}
+  },
+"""
 FLOW = """  {
     "ph": "s", "id": %d, "pid": 4100, "tid": 4100, "ts": %.3f,
     "cat": "fwdbwd", "name": "fwdbwd"
@@ -35,8 +40,11 @@ FLOW = """  {
 """
 
 
-def write_trace(path, least=math.inf, ops=math.inf, threads=2, run=5000, period=PERIOD):
-    """Of `least` bytes, or of `ops` ops. The threads take turns of `run` ops. Returns how many ops it has."""
+def write_trace(path, least=math.inf, ops=math.inf, threads=2, run=5000, period=PERIOD, step=0):
+    """Of `least` bytes, or of `ops` ops. The threads take turns of `run` ops. Returns how many ops it has.
+
+    With `step`, a ProfilerStep range holds each so many ops.
+    """
     with open(path, "w") as file:
         size = file.write(f'{{\n  "schemaVersion": 1,\n  "baseTimeNanoseconds": {BASE},\n  "traceEvents": [\n')
         most, ops = ops, 0
@@ -44,6 +52,7 @@ def write_trace(path, least=math.inf, ops=math.inf, threads=2, run=5000, period=
             ts, tid = START + ops * period + ops % 997 / 1000, PID + ops // run % threads
             size += file.write(OP % (NAMES[ops % len(NAMES)], tid, ts, 1 + ops * 7919 % 17_000 / 1000, ops, ops))
             size += file.write(FLOW % (ops, ts)) if ops % 10 == 0 else 0
+            size += file.write(STEP % (ops // step, ts - 1, step * period - 1)) if step and ops % step == 0 else 0
             ops += 1
         file.write(f'  {{"ph": "i", "s": "g", "name": "Record Window End", "pid": "", "tid": "", "ts": {ts}}}\n  ]\n}}')
     return ops

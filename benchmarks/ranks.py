@@ -10,8 +10,7 @@ import duckdb
 import numpy as np
 
 from benchmarks.harness import Row
-from profiler_daemon.report.model import PARTS
-from profiler_daemon.readers.tables import EVIDENCE
+from profiler_daemon.report.table_columns import COLUMNS
 
 RANKS, STEPS, LATE = 4096, 1000, 77
 USUAL = {"on_cpu": 30e3, "device": 200e3, "page_faults": 900, "python_gc": 300, "cpu_contention": 400, "blocked": 800}
@@ -27,13 +26,14 @@ def simulate(folder):
     common = {"step": steps, "start_ns": (1.8e18 + 1000 * (np.cumsum(durs) - durs)).astype(np.int64), "dur_us": durs}
     with duckdb.connect() as database:
         for rank in range(RANKS):
-            parts = {name: USUAL.get(name, 0) * random.uniform(0.9, 1.1, STEPS) for name in PARTS}
-            del parts["straggler"]
+            parts = {name: USUAL.get(name, 0) * random.uniform(0.9, 1.1, STEPS) for name in COLUMNS.parts}
             parts["cpu_contention"] += delay * (rank == LATE)
             parts["collective"] = durs - sum(parts.values())
-            evidence = {name: random.uniform(1, 1e4, STEPS) * (1 if name in MEASURED else np.nan) for name in EVIDENCE}
+            evidence = {
+                name: random.uniform(1, 1e4, STEPS) * (1 if name in MEASURED else np.nan) for name in COLUMNS.measures
+            }
             database.register("steps", common | {f"{name}_us": part for name, part in parts.items()} | evidence)
-            query = f"SELECT {rank} AS rank, 'node{rank // 8}' AS host, 4100 AS pid, * FROM steps"
+            query = f"SELECT {rank} AS rank, 'node{rank // 8}' AS host, 4100 AS pid, *, '8812' AS job FROM steps"
             database.sql(query).write_parquet(f"{folder}/rank{rank}.steps.parquet", compression="zstd")
 
 

@@ -80,6 +80,7 @@ class Captures(Request, tag="captures", frozen=True):
 class Attach(Request, tag="attach", frozen=True):
     job_ids: Annotated[list[Text], Meta(max_length=4)] = []
     rank: Count | None = None
+    master_port: Annotated[int, Meta(ge=0, lt=1 << 32)] | None = None
 
 
 class Report(Request, frozen=True):

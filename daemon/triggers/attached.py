@@ -120,6 +120,7 @@ class AttachedJob:
         record |= {"start": spans.start, "end": spans.end, "value": spans.value, "details": details}
         if series is jobs.STEP:
             known = {"job_id": next(filter(None, self.identity.job_ids), None), "rank": self.identity.rank}
+            known["master_port"] = self.identity.master_port
             record |= {key: value for key, value in known.items() if value is not None}
         self._on_spans(self, Packet(records.pack(record), (series,), len(starts), starts[0], ends[-1]), steps)
 

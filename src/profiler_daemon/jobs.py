@@ -65,9 +65,29 @@ def parse_activities(names: str | Iterable[str]) -> list[str]:
 def identity(environment: Mapping[str, str]) -> Record:
     """What Slurm and torchrun tell a process of itself."""
     ids = [value[:200] for name in ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID") if (value := environment.get(name))]
-    ranks = (environment.get(name, "") for name in ("RANK", "SLURM_PROCID"))
-    rank = next((int(text) for text in ranks if text.isascii() and text.isdigit() and len(text) < 10), None)
-    return {"job_ids": ids, "rank": rank}
+
+    def number(*names: str) -> int | None:
+        texts = (environment.get(name, "") for name in names)
+        return next((int(text) for text in texts if text.isascii() and text.isdigit() and len(text) < 10), None)
+
+    return {"job_ids": ids, "rank": number("RANK", "SLURM_PROCID"), "master_port": number("MASTER_PORT")}
+
+
+def job_id(job_ids: Iterable[str | None]) -> str | None:
+    """The one that a report names it by. torchrun gives the id "none" to every job that was given no other."""
+    return next((each for each in job_ids if each and each != "none"), None)
+
+
+def identity_note(pid: int, identity: Record) -> Record:
+    """For a recording. `identity` is as `identity` returns it."""
+    known = {
+        "job_id": job_id(identity["job_ids"]),
+        "rank": identity["rank"],
+        "master_port": identity.get("master_port"),
+    }
+    return {"type": "note", "source": "client", "pid": pid} | {
+        key: each for key, each in known.items() if each is not None
+    }
 
 
 def worker_name(rank: int | None, host: str) -> str:

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from profiler_daemon.analysis.attribution.processes import Attribution
 from profiler_daemon.collectors.ebpf.batch import Batch, Seen
 from profiler_daemon.collectors.ebpf.btf import layouts
 from profiler_daemon.collectors.ebpf.feed import Feed
-from profiler_daemon.records import WAIT_REASONS
-from profiler_daemon.analysis.attribution.processes import Attribution
 from profiler_daemon.formats.recording.reader import parse
+from profiler_daemon.records import WAIT_REASONS
 from support.recordings import BLOCKED, ON_CPU, PID, RUNNABLE, Builder
 from support.traces import STATES, Merge, text_of, usual_recording
 

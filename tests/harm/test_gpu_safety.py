@@ -54,6 +54,9 @@ class Job:
     def report(self, state, note="", pause=0):
         self.note = note
 
+    def hand_over_records(self, source):
+        pass
+
     def hand_over(self, session):
         self.activities = session.activities
 

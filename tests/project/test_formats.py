@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import profiler_daemon
+from profiler_daemon.readers import tables
 from profiler_daemon.records import VERSION
-from profiler_daemon.readers import tables as tabled
 from profiler_daemon.report.reading import make_report
 from support.merged import Trace
 
@@ -30,4 +30,4 @@ def test_version_1_opens_whole(tmp_path):
 def test_version_1_tables_open_whole():
     report = make_report([FORMATS / "tables-v1"])
     assert (len(report.runs[0].steps), report.findings[0].title[:16]) == (30, "cgroup CPU quota")
-    assert {path.name for path in FORMATS.glob("tables-*")} == {f"tables-v{n + 1}" for n in range(tabled.VERSION)}
+    assert {path.name for path in FORMATS.glob("tables-*")} == {f"tables-v{n + 1}" for n in range(tables.VERSION)}

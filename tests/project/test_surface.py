@@ -10,15 +10,14 @@ import yaml
 
 import profiler_daemon
 from profiler_daemon import cli
+from profiler_daemon.causes import CAUSES, PARTS
 from profiler_daemon.config import loader
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.daemon import requests
-from profiler_daemon.report import json_view as document
-from profiler_daemon.report.findings import CAUSES
-from profiler_daemon.report.model import PARTS
-from profiler_daemon.report.reading import make_report
-from profiler_daemon.readers.tables import EVIDENCE
 from profiler_daemon.formats.recording import wire
+from profiler_daemon.report import json_view
+from profiler_daemon.report.reading import make_report
+from profiler_daemon.report.table_columns import COLUMNS
 from support import ROOT
 
 
@@ -73,11 +72,13 @@ def metric_names():
 
 def report_names():
     report = make_report([ROOT / "tests/project/formats/tables-v1"])
-    top = json.loads("".join(document.pieces(report)))
+    top = json.loads("".join(json_view.pieces(report)))
     yield from (f"report {key} {name}" for key in ("steps", "findings", "runs") for name in top[key][0])
-    yield from (f"report cause {name}" for name in (*CAUSES, "straggler", "unexplained"))
+    yield from (
+        f"report cause {name}" for name in CAUSES if CAUSES[name].has_words or CAUSES[name].is_waiting_for_ranks
+    )
     yield from (f"report part {name}" for name in PARTS)
-    yield from (f"table steps {name}" for name in EVIDENCE)
+    yield from (f"table steps {name}" for name in COLUMNS.measures)
 
 
 def surface():

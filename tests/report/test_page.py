@@ -7,13 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profiler_daemon.report.model import PARTS
-from profiler_daemon.report.model import Counter
-from profiler_daemon.report.model import Finding
-from profiler_daemon.report.model import OpTotals
+from profiler_daemon.analysis.op_times import OpTotals
+from profiler_daemon.analysis.profile import Identity, Owner, Role, Series
+from profiler_daemon.analysis.run import Finding, Run
+from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.causes import PARTS
 from profiler_daemon.report.model import Report
-from profiler_daemon.report.model import Run
-from profiler_daemon.report.model import Steps
 from profiler_daemon.report.page import write_page
 from profiler_daemon.report.page.ops import op_table
 from profiler_daemon.report.page.shrink import thinned
@@ -40,19 +39,22 @@ def ops_of(names, columns, estimates=()):
     return OpTotals(names, {key: np.array(values, float) for key, values in columns.items()}, set(estimates))
 
 
-def finding(steps, cause="cpu_throttling", **more):
+def counter(owner, title, times, values):
+    return Series(Owner(Role.DEVICE, owner), "", title, "B", False, times, values)
+
+
+def finding(run, steps, cause="cpu_throttling", **more):
     words = {"title": "A quota", "evidence": ["It was throttled."], "advice": "Raise it."}
-    return Finding(cause, list(steps), 50_000, 80_000, 30_000, **words | more)
+    return Finding(run, cause, list(steps), 50_000, 80_000, 30_000, **words | more)
 
 
 def throttled():
     steps = steps_of(cpu_throttling=[0] * 17 + [50_000] * 3 + [0] * 20, on_cpu=[30_000] * 40)
-    counters = [Counter("Job", f"c{n} (B)", "", START + np.array([0, 5e5]), np.array([n, 10.0 + n])) for n in range(8)]
+    counters = [counter("Job", f"c{n}", START + np.array([0, 5e5]), np.array([n, 10.0 + n])) for n in range(8)]
     columns = {"calls": [9, 100, 20], "dur": [900, 2e6, 30_000], "cycles": [100, NAN, 400], "instructions": [250, 7, 0]}
     ops = ops_of(["aten::mm", "aten::copy_", "relu"], columns, ["cycles"])
-    return Report(
-        [Run("a.json", steps, counters=counters, ops=ops, notes=["Some were lost."])], [finding([17, 18, 19])]
-    )
+    run = Run("a.json", steps, series=counters, ops=ops, notes=["Some were lost."])
+    return Report([run], [finding(run, [17, 18, 19], other_us={"python_gc": 2000}, remainder_us=-2000)])
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +87,14 @@ def column(page, number):
 def test_the_charts_hold_the_reports_values_and_a_finding_zooms_them(show):
     page = show(throttled())
     card = page.locator("article")
-    for words in ("+50 ms", "steps 17-19: 80 ms, against 30 ms usually", "A quota", "It was throttled.", "Raise it."):
+    for words in (
+        "+50 ms",
+        "steps 17-19: 80 ms, against 30 ms usually",
+        "A quota",
+        "It was throttled.",
+        "Raise it.",
+        "+2.0 ms Python GC · -2.0 ms unexplained",
+    ):
         assert words in card.inner_text()
     assert page.inner_text("#notes li") == "Some were lost."
 
@@ -139,11 +148,11 @@ def test_ops_sort_and_filter_in_a_narrow_window(show):
 
 @in_chromium
 def test_names_stay_text(show):
-    counters = [Counter(HOSTILE, HOSTILE, HOSTILE, np.zeros(1), np.ones(1))]
+    counters = [counter(HOSTILE, HOSTILE, np.zeros(1), np.ones(1))]
     ops = ops_of([HOSTILE], {HOSTILE: [1]})
-    run = Run(HOSTILE, steps_of(on_cpu=[5]), step_source=HOSTILE, counters=counters, ops=ops, notes=[HOSTILE])
-    words = {"title": HOSTILE, "evidence": [HOSTILE], "advice": HOSTILE, "ops": [HOSTILE], "file": HOSTILE}
-    page = show(Report([run, Run("<b>%{x}&lt;", steps_of(on_cpu=[5]))], [finding([0], HOSTILE, **words)]))
+    run = Run(HOSTILE, steps_of(on_cpu=[5]), step_source=HOSTILE, series=counters, ops=ops, notes=[HOSTILE])
+    words = {"title": HOSTILE, "evidence": [HOSTILE], "advice": HOSTILE, "ops": [HOSTILE]}
+    page = show(Report([run, Run("<b>%{x}&lt;", steps_of(on_cpu=[5]))], [finding(run, [0], HOSTILE, **words)]))
     places = "#source,h3,article li,article code,.advice,.headline,#notes li,option,#steps .caption,.labels b"
     for place in [*places.split(","), ".labels span", "legend", ".picker label", "th:nth-child(2)", "td"]:
         assert AS_SHOWN in page.locator(place).first.text_content(), place
@@ -171,9 +180,9 @@ def test_what_a_run_lacks_is_said(show):
 def test_one_slow_step_of_one_rank_stands_out_among_thousands(show):
     is_slow = np.arange(1000) == 613
     waiting = steps_of(on_cpu=[30_000] * 1000, collective=50_000 * is_slow)
-    runs = [Run("a.json", waiting, rank=rank) for rank in range(4096)]
+    runs = [Run("a.json", waiting, identity=Identity(rank=rank)) for rank in range(4096)]
     runs[2731].steps = steps_of(on_cpu=30_000 + 50_000 * is_slow)
-    page = show(Report(runs, [finding([613], "straggler", rank=2731, file="a.json")]))
+    page = show(Report(runs, [finding(runs[2731], [613], "straggler")]))
     cells = np.array(chart(page, "ranks", "data[0].z"))
     assert sorted(cells.flat)[-2:] == [30, 80]
     assert chart(page, "ranks", "data[0].text.flat()")[cells.argmax()] == "<b>rank 2731</b><br>Step 613: 80.0 ms"
@@ -192,11 +201,12 @@ def test_a_huge_run_fits_and_keeps_its_peaks(show):
     steps = steps_of(**parts)
     values = random.uniform(0, 1, 100_000)
     values[777] = 55
-    counters = [Counter(f"GPU {n % 8}", f"c{n}", "", steps.starts, values) for n in range(400)]
+    counters = [counter(f"GPU {n % 8}", f"c{n}", steps.starts, values) for n in range(400)]
     columns = {key: random.uniform(1, 1e9, 50_000) for key in ("calls", "dur", "cycles", "instructions", "page-faults")}
     columns["dur"][4242], columns["page-faults"][4242] = 1, 2e9
     ops = ops_of([f"{n} {'<' * 300}" for n in range(50_000)], columns)
-    page = show(Report([Run("a", steps, counters=counters, ops=ops)], [finding(range(0, 100_000, 2))]))
+    run = Run("a", steps, series=counters, ops=ops)
+    page = show(Report([run], [finding(run, range(0, 100_000, 2))]))
     assert max(chart(page, "steps", "data.find(part => part.name == 'Disk I/O').y")) == 900
     assert "Each bar is the slowest of" in page.inner_text("#steps .caption")
     assert max(chart(page, "counters", "data[0].y")) == 55

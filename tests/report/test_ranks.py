@@ -9,14 +9,14 @@ import duckdb
 import numpy as np
 import pytest
 
+from profiler_daemon.causes import PARTS
 from profiler_daemon.cli import main
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.formats import parquet
 from profiler_daemon.report import text
-from profiler_daemon.report.model import PARTS
-from profiler_daemon.report.reading import make_report
-from profiler_daemon.readers.tables import EVIDENCE
 from profiler_daemon.report.export_tables import export_tables
+from profiler_daemon.report.reading import make_report
+from profiler_daemon.report.table_columns import COLUMNS
 from support import ROOT
 from support.recordings import PID
 from support.scenes import RANGE, Play, assert_adds_up
@@ -47,7 +47,8 @@ def neighbour(rank, number):
 
 def found(report):
     return [
-        (each.cause, each.rank, each.steps[0], each.steps[-1], round(each.extra_us / 1000)) for each in report.findings
+        (each.cause, each.run.identity.rank, each.steps[0], each.steps[-1], round(each.extra_us / 1000))
+        for each in report.findings
     ]
 
 
@@ -63,7 +64,12 @@ def test_the_rank_that_the_others_wait_for_is_named_with_its_cause(tmp_path, ran
 
 def test_a_rank_that_is_always_late_with_no_measured_cause(tmp_path):
     (finding,) = make_report([job(tmp_path, 3, lambda rank, _: (25_000 * (rank == 2), 0))]).findings
-    assert (finding.cause, finding.rank, finding.host_cause, finding.usual_us) == ("straggler", 2, "unexplained", None)
+    assert (finding.cause, finding.run.identity.rank, finding.host_cause, finding.usual_us) == (
+        "straggler",
+        2,
+        "unexplained",
+        None,
+    )
 
 
 def test_no_straggler_if_all_are_slow_or_nobody_waits_or_machines_differ_a_little(tmp_path):
@@ -110,7 +116,7 @@ def test_the_documented_queries_and_columns(tables, tmp_path, monkeypatch):
     assert all(row[3] > 100 for row in memory)
     for kind in ("steps", "series"):
         assert [name for name in duckdb.sql(f"FROM 'tables/*.{kind}.parquet'").columns if f"`{name}`" not in page] == []
-    assert not {f"{name}_us" for name in PARTS} & set(EVIDENCE)
+    assert not {f"{name}_us" for name in PARTS} & set(COLUMNS.measures)
 
 
 def test_one_table_of_ones_own_with_many_ranks(tmp_path, capsys):

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.report import text
-from profiler_daemon.report import wording
-from profiler_daemon.report.findings import find
-from profiler_daemon.report.model import Witness
+from profiler_daemon.report.findings import find_all
 from support.recordings import ON_CPU, PID, RUNNABLE
 from support.scenes import AUTOGRAD, RANGE, Play, assert_adds_up, found
 from support.traces import op
@@ -305,4 +305,4 @@ def test_a_job_is_not_its_own_neighbour(tmp_path):
     (run,) = interrupted()[0].report(tmp_path).runs
     half = run.steps.part("cpu_contention") / 2
     run.witnesses = [Witness("held_by", name, half) for name in (f"python ({PID})", "backup (77)")]
-    assert find(run)[0].evidence[0] == "The CPU was held by the job's own threads and backup (77)."
+    assert find_all([run], [])[0].evidence[0] == "The CPU was held by the job's own threads and backup (77)."

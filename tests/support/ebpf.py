@@ -11,11 +11,11 @@ import numpy as np
 import psutil
 import pytest
 
+from profiler_daemon.analysis.attribution.processes import Attribution
 from profiler_daemon.collectors.base import Roots
 from profiler_daemon.collectors.ebpf.access import why_unavailable
-from profiler_daemon.records import BLOCKED, WAIT_REASONS, WAITS_WATCHED, WAKE_UP
-from profiler_daemon.analysis.attribution.processes import Attribution
 from profiler_daemon.formats.recording.reader import parse
+from profiler_daemon.records import BLOCKED, WAIT_REASONS, WAITS_WATCHED, WAKE_UP
 from support import ROOT, needs_perf, needs_root
 from support.daemons import of_type, rows
 

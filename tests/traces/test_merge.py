@@ -6,9 +6,9 @@ import os
 
 import pytest
 
+from profiler_daemon.analysis.attribution.alignment import describe_span
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.formats.recording import reader as recordings
-from profiler_daemon.analysis.attribution.alignment import describe_span
 from profiler_daemon.merged.trace import tabulate
 from support.recordings import BASE, BLOCKED, ON_CPU, PID, RUNNABLE, Builder
 from support.traces import STATES, Merge, document, op, text_of, three_ops, usual_recording

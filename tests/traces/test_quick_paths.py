@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profiler_daemon.records import MARK_PREFIX
-from profiler_daemon.formats.recording import sample_columns as samples
-from profiler_daemon.formats import source
-from profiler_daemon.formats.recording import wire
-from profiler_daemon.formats.chrome.prescan import prescan
 from profiler_daemon.analysis.attribution.meters import Holes, Stamps
+from profiler_daemon.formats import source
 from profiler_daemon.formats.chrome.args_scan import find_openings
+from profiler_daemon.formats.chrome.prescan import prescan
+from profiler_daemon.formats.recording import sample_columns as samples
+from profiler_daemon.formats.recording import wire
+from profiler_daemon.records import MARK_PREFIX
 from support.recordings import BASE
 from support.traces import Merge, document, op
 

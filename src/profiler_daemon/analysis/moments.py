@@ -18,7 +18,7 @@ from profiler_daemon.analysis.slices import Grid, Slices
 from profiler_daemon.analysis.states import Shares, States, total_time
 from profiler_daemon.analysis.step_marks import Marked
 from profiler_daemon.analysis.steps import ON_DISK, RUNNABLE
-from profiler_daemon.formats.arrays import Floats, Ints
+from profiler_daemon.formats.arrays import Floats, Ints, Mask
 
 RUNNING = "running"  # Of ops: the time on a CPU, or in a state that is not known.
 
@@ -75,7 +75,7 @@ class _Job:
         pid, tid = self.trace.threads[marked.thread]
         self._ops, self._calls = ops.only(IS_RANGE), self.trace.of_pid(self.trace.calls, pid)
         self._spans = {each.name: profile.spans_of(each.name).only() for each in profile.spans}
-        self._matches: dict[re.Pattern[str], np.ndarray] = {}  # type: ignore[type-arg]
+        self._matches: dict[re.Pattern[str], Mask] = {}
         self.own = profile.states_of(pid, tid)
         with_ops = np.unique(ops.threads[ops.column(IS_RANGE) == 0]).tolist()
         self.others = {each: profile.states_of(*self.trace.threads[each]) for each in with_ops if each != self.thread}
@@ -119,9 +119,11 @@ class _Job:
         edges = np.unique(np.concatenate([[start, end], cuts.clip(start, end)]))
         members = zip(*(each.by_window(edges) for each in (self._steps, *groups)), strict=True)
         for (since, until), (step_places, *places) in zip(itertools.pairwise(edges), members, strict=True):
-            ops, calls, kernels, queued, *spans = chosen = [each[mine] for each, mine in zip(groups, places, strict=True)]
-            cuts = (each for slices in (*chosen, self._steps[step_places]) for each in (slices.starts, slices.ends))
-            grid = Grid(since, until, [*cuts, *(each.between(since, until).knots for each in states)])
+            ops, calls, kernels, queued, *spans = chosen = [
+                each[mine] for each, mine in zip(groups, places, strict=True)
+            ]
+            ends = (each for slices in (*chosen, self._steps[step_places]) for each in (slices.starts, slices.ends))
+            grid = Grid(since, until, [*ends, *(each.between(since, until).knots for each in states)])
             by_name = dict(zip(self._spans, spans, strict=True))
             yield Moments(self, grid, ops, calls, (kernels, queued), by_name), step_places, places[0]
 

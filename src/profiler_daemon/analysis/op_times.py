@@ -8,6 +8,7 @@ import numpy as np
 from profiler_daemon.analysis.moments import RUNNING
 from profiler_daemon.analysis.profile import IS_RANGE, VOLUME, Profile
 from profiler_daemon.analysis.slices import Slices, without_children
+from profiler_daemon.analysis.states import Indices
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 from profiler_daemon.formats.chrome.events import ALL_THREADS, ENERGY_KEY, STEP_PREFIX, is_time
 
@@ -98,7 +99,8 @@ class OpTimes:
     def totals(self, by_step: bool = False) -> OpTotals:
         events = (*self._estimated, ENERGY_KEY)
         keys = [key for key in self.slices.columns if is_time(key) or key.removesuffix(ALL_THREADS) in events]
-        found, groups, size = OpTotals(self.names), self._name_of, len(self.names)
+        found, size = OpTotals(self.names), len(self.names)
+        groups: Indices = self._name_of
         chosen = self._in_step if by_step else slice(None)
         if by_step:
             found.cells, groups = np.unique((self._rows * np.int64(size) + groups)[chosen], return_inverse=True)

@@ -87,9 +87,10 @@ class States:
         edges = np.delete(edges, np.flatnonzero(is_same & (is_present[:, 1:].sum(axis=0) == 1)) + 1)
         shares, disk = self._mixed(edges)
         holders = self.tasks if self.mixture else np.where(self.kinds == RUNNABLE, self.tasks, NONE)
-        longest = (self._longest(each, edges) for each in (self.reasons, holders))
+        reasons, tasks = (self._longest(each, edges) for each in (self.reasons, holders))
         mixture = Mixture(shares[RUNNABLE], shares[BLOCKED], shares[UNKNOWN], disk)
-        return States(edges, shares.argmax(axis=0).astype(np.uint8), *longest, self.names, mixture, self.unwatched)  # type: ignore[call-arg]
+        kinds = shares.argmax(axis=0).astype(np.uint8)
+        return States(edges, kinds, reasons, tasks, self.names, mixture, self.unwatched)
 
     def _mixed(self, edges: Floats) -> tuple[Floats, Floats]:
         """Between the edges: a row of shares for each state, and the disk's share."""

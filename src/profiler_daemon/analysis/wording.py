@@ -65,5 +65,7 @@ def local_time(unix_ns: float) -> datetime.datetime | None:
 
 def aside(finding: Finding, has_peers: bool) -> str:
     run = finding.run
-    whose = f" of {run.label if run.group else f'rank {run.identity.rank}'}" * (has_peers and run.identity.rank is not None)
+    whose = f" of {run.label if run.group else f'rank {run.identity.rank}'}" * (
+        has_peers and run.identity.rank is not None
+    )
     return f"Briefer, in {step_ranges(finding.steps)}{whose}: {size(finding)}. {finding.title}."

@@ -1,7 +1,7 @@
 """The capture itself slowed the steps. That is no fault of the job's, so it is a note and never a finding.
 
 torch's profiler costs each op some time. Its buffers also change how malloc reuses memory, so that a job whose steps
-took no page faults can take thousands under it. The steps just before and after the capture say what the job does alone.
+took no page faults can take thousands under it. The steps around the capture say what the job does alone.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,7 @@ _LEAST_STEPS = 3  # On one side.
 _NEAREST = 20
 _LEAST_SAID = 0.02  # Of a step.
 _LEAST_FAULTS = 100
+_DEAREST_OP, _DEAREST_FAULT = 20.0, 7.0  # Microseconds. Any more than these add up to is not the profiler's.
 
 
 class _Alone(NamedTuple):
@@ -44,7 +45,9 @@ class CaptureCost(Cause):
         # Faults are the capture's if the job takes no such number alone, and they fall in the ops of every step.
         is_new = faults > 2 * alone.most_faults + _LEAST_FAULTS
         in_usual_ops = (ops.faults * (ops.growth(inputs.usual) < GROWN)).sum(axis=1)
-        ours = np.where(is_new, np.minimum(faults - alone.faults, in_usual_ops + _outside(faults, ops.faults, inputs, alone)), 0)
+        ours = np.where(
+            is_new, np.minimum(faults - alone.faults, in_usual_ops + _outside(faults, ops.faults, inputs, alone)), 0
+        )
         if np.mean(ours[included] > 0) < 0.25:  # A few such steps are more likely the job's own.
             ours = np.zeros(len(steps))
         more = np.nan_to_num(faults - level(faults, inputs.usual))
@@ -58,8 +61,8 @@ class CaptureCost(Cause):
             more_faults = float(ours[included].mean())
             how = f", and {more_faults:,.0f} page faults" * (more_faults >= _LEAST_FAULTS)
             inputs.notes.append(
-                f"The capture slowed each step by about {duration(cost)} ({cost / alone.dur:.0%}){how}. The steps around "
-                f"it took {duration(alone.dur)}. That time is the profiler's, and is in no finding."
+                f"The capture slowed each step by about {duration(cost)} ({cost / alone.dur:.0%}){how}. "
+                f"The steps around it took {duration(alone.dur)}. The slowdown is the profiler's, and is in no finding."
             )
 
 
@@ -73,13 +76,18 @@ def _alone(profile: Profile, steps: Steps) -> _Alone | None:
     around = around[(around.column(STEP.unit) > 0) & ~(around.column("profiled") > 0)]
     around = around[np.argsort(around.starts)]
     middles = (around.starts + around.ends) / 2
-    before, after = np.flatnonzero(middles < steps.starts[0])[-_NEAREST:], np.flatnonzero(middles > steps.ends[-1])[:_NEAREST]
+    before, after = (
+        np.flatnonzero(middles < steps.starts[0])[-_NEAREST:],
+        np.flatnonzero(middles > steps.ends[-1])[:_NEAREST],
+    )
     sides = [around[each] for each in (before, after) if len(each) >= _LEAST_STEPS]
     found = []
     for side in sides:
         every, faults = np.ones(len(side), bool), side.column("page_faults")
         most = float(np.nanquantile(faults, 0.75)) if np.isfinite(faults).any() else np.nan
-        found.append(_Alone(level(side.durs, every), level(side.column("on_cpu_us"), every), level(faults, every), most))
+        found.append(
+            _Alone(level(side.durs, every), level(side.column("on_cpu_us"), every), level(faults, every), most)
+        )
     found = [each for each in found if each.dur > 0 and each.on_cpu >= 0]
     return max(found, key=lambda each: each.on_cpu, default=None)
 

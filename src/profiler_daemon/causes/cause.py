@@ -80,7 +80,9 @@ class Cause:
     # Thresholds.
     steady_share: ClassVar[float] = math.inf  # Of what a step takes with no other cause. From here, every step pays it.
     least_alone_us: ClassVar[float] = 20_000  # For a finding about one step that it doubled.
-    is_noisy: ClassVar[bool] = False  # Healthy runs have a little of it in a few steps, so it must be strong in several.
+    is_noisy: ClassVar[bool] = (
+        False  # Healthy runs have a little of it in a few steps, so it must be strong in several.
+    )
     differs_between_ranks: ClassVar[bool] = False  # Equal ranks have unequal amounts of it.
 
     # What kind of time it is.

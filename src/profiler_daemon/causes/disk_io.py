@@ -28,7 +28,9 @@ class DiskIo(Cause):
     def measure(self, steps: Steps, inputs: Inputs) -> None:
         if moved := inputs.series("process_read_bytes", "process_written_bytes"):
             steps.estimate("disk_bytes", np.sum([step_series.amount(each, steps) for each in moved], axis=0))
-        stalls = inputs.series("cgroup_pressure_seconds", label="io") or inputs.series("host_pressure_seconds", label="io")
+        stalls = inputs.series("cgroup_pressure_seconds", label="io") or inputs.series(
+            "host_pressure_seconds", label="io"
+        )
         for each in (stalls or inputs.series("host_cpu_seconds", label="iowait"))[:1]:
             steps.estimate("disk_share", step_series.share_of(each, steps, steps.part("blocked") + steps.part(ON_DISK)))
         if inputs.series("host_cpu_seconds"):  # A series that is zero throughout is left out.

@@ -108,7 +108,11 @@ class _Ranks:
         cause = max(beyond, key=lambda part: beyond[part][chosen].sum(), default=None)
         of_host = None
         is_large = lead >= _LEAST_WITHOUT_CAUSE * step[chosen].mean()
-        if cause and beyond[cause][chosen].mean() >= 0.3 * lead and (is_large or not self._causes[cause].differs_between_ranks):
+        if (
+            cause
+            and beyond[cause][chosen].mean() >= 0.3 * lead
+            and (is_large or not self._causes[cause].differs_between_ranks)
+        ):
             case = Case(self._causes[cause], chosen, np.minimum(beyond[cause], leads), is_steady)
             of_host = Facts(run, case, usual, self._causes).finding()
         elif not is_large:

@@ -49,7 +49,10 @@ class Unexplained(Cause):
         steps = run.steps
         unknown = steps.part("blocked") * (1 - np.nan_to_num(steps.measure("ebpf_share")))
         if unknown.sum() > 2 * WORTH_SAYING * steps.durs.sum():
-            share, why = unknown.sum() / steps.durs.sum(), coverage.unavailable.get("ebpf", "it did not cover that time.")
+            share, why = (
+                unknown.sum() / steps.durs.sum(),
+                coverage.unavailable.get("ebpf", "it did not cover that time."),
+            )
             yield f"The thread slept for {share:.0%} of the time for no known reason. eBPF would tell, but {why}"
 
     def cases(self, comparison: Comparison) -> Iterator[Case]:

@@ -15,7 +15,8 @@ class XlaCompile(Cause):
         moments.move(self.name, moments.during("xla_compile"), "on_cpu", "blocked", "unmeasured")
 
     def claim_totals(self, totals: Totals) -> None:
-        totals.steps.move(self.name, totals["xla_compile_us"] * totals.running, "blocked", "on_cpu", "unmeasured")
+        sources = ("blocked", "dataloader", "device", "on_cpu", "unmeasured")  # The thread usually sleeps meanwhile.
+        totals.steps.move(self.name, totals["xla_compile_us"] * totals.running, *sources)
         totals.steps.measures["xla_recompiles"] = totals["xla_recompiles"]
 
     def describe(self, facts: Facts) -> Words:

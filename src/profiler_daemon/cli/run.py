@@ -1,10 +1,12 @@
 import argparse
+import itertools
 import json
 import os
 import signal
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -96,6 +98,8 @@ class _Collector(threading.Thread):
         while not is_last:
             is_last = self._has_ended.wait(0.25)
             for result in sorted(set(self._spool.glob(f"*/{planned.RESULT}")) - self._seen):
+                # The steps after a capture say how much it slowed the job.
+                self._has_ended.wait(min(result.stat().st_mtime - time.time(), 0) + planned.AFTER_TIME + 0.6)
                 self._seen.add(result)
                 self._tell(self._merge(result))
 
@@ -119,7 +123,8 @@ class _Collector(threading.Thread):
             return outcome
         try:
             path = trace_path(self._folder, about["host"], outcome, self._arguments.gzip)
-            blocks = _blocks(recording)
+            after = result.with_name(planned.STEPS_AFTER)
+            blocks = itertools.chain(_blocks(recording), _blocks(after) if after.exists() else ())
             outcome.notes += deliver(blocks, trace if trace.exists() else None, outcome.pid, path, outcome.rank)
             outcome.file = str(path)
             trace.unlink(missing_ok=True)

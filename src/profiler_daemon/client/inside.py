@@ -1,4 +1,4 @@
-"""What only the job itself can add to a recording: which devices it means by its indices, and torch_xla's metrics."""
+"""What only the job can add to a recording: who it is, which devices its indices mean, and torch_xla's metrics."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ import sys
 
 from profiler_daemon import jobs, records
 from profiler_daemon.client import xla
+from profiler_daemon.client.identity import own_identity
 from profiler_daemon.errors import describe
 from profiler_daemon.records import Record
 
@@ -49,7 +50,7 @@ class Inside:
                 self._watch.read()
 
     def records(self, offset: int) -> list[Record]:
-        found = []
+        found = [jobs.identity_note(os.getpid(), own_identity())]
         try:
             if devices := device_map():
                 note = {"pid": os.getpid(), "devices": devices, "renumbered": _is_renumbered()}

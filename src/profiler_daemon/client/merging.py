@@ -14,10 +14,10 @@ from profiler_daemon.client.recording import Recording
 from profiler_daemon.errors import warn
 from profiler_daemon.files import Handed, StrPath, is_stream
 from profiler_daemon.formats.recording import reader as recordings
-from profiler_daemon.merged.trace import merge_trace, unix_start
 from profiler_daemon.formats.source import Source
-from profiler_daemon.merged.xplane import merge_profile
 from profiler_daemon.formats.xplane.profile import is_profile, read_profile
+from profiler_daemon.merged.trace import merge_trace, unix_start
+from profiler_daemon.merged.xplane import merge_profile
 from profiler_daemon.units import MINUTE
 
 _MARGIN = 2 * MINUTE  # A track starts from the reading before the trace.

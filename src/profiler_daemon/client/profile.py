@@ -18,6 +18,7 @@ from profiler_daemon.client.job_signals import hold_exceptions
 from profiler_daemon.client.marks import put_marks
 from profiler_daemon.client.private_use import Profile
 from profiler_daemon.client.recording import Recording, event_names
+from profiler_daemon.client.steps_around import StepsAround
 from profiler_daemon.errors import ProfilerError, describe, warn
 from profiler_daemon.files import StrPath
 from profiler_daemon.records import MARK_PREFIX
@@ -42,6 +43,7 @@ class profile(Profile):
         self._unsupported = torch_version.why_unsupported()
         self._phase: Literal["idle", "prepared", "running"] = "idle"
         self._was_interrupted = False
+        self._steps_before = StepsAround()
         super().__init__(**kwargs)
 
     def __enter__(self) -> Any:
@@ -52,6 +54,14 @@ class profile(Profile):
             if self._phase != "idle":
                 self.stop_trace()
             raise
+
+    @functools.wraps(_torch_profile.step)
+    def step(self) -> None:
+        """The steps in which a schedule waits or warms up show what the job does unprofiled."""
+        self._steps_before.end_step(self.step_num)
+        super().step()
+        if self._phase != "running":
+            self._steps_before.begin_step()
 
     def prepare_trace(self) -> None:
         self._transit(self._prepare)
@@ -94,6 +104,7 @@ class profile(Profile):
             self._phase = "idle"
             raise
         self._recording, self._phase = recording, "running"
+        recording.steps_around, self._steps_before = self._steps_before, StepsAround()
         self._mark(recording)
 
     def _stop(self) -> None:

@@ -10,6 +10,7 @@ from profiler_daemon.client.gc_pauses import GcPauses
 from profiler_daemon.client.inside import Inside
 from profiler_daemon.client.job_signals import hold_exceptions, interruptible
 from profiler_daemon.client.spool import Spool
+from profiler_daemon.client.steps_around import StepsAround
 from profiler_daemon.client.subscriber import Subscriber
 from profiler_daemon.errors import ProfilerError, describe, warn
 from profiler_daemon.events import parse_events
@@ -51,6 +52,7 @@ class Recording:
         self._pauses: GcPauses | None = None
         self._inside: Inside | None = None
         self.marks: dict[str, list[int]] = {}
+        self.steps_around = StepsAround()
         self._pid = os.getpid()
         self._spool: Spool | None = None  # Once it has ended.
         self._was_subscribed = False
@@ -104,7 +106,7 @@ class Recording:
         offset = subscriber.clock_offset
         inside = watch.records(offset) if watch else []
         subscriber.stop()
-        own = [records.hello(), *subscriber.gaps, *pauses.records(offset), *inside]
+        own = [records.hello(), *subscriber.gaps, *pauses.records(offset), *inside, *self.steps_around.records(offset)]
         own.append(records.own_thread(self._pid, subscriber.thread.native_id))
         if pauses.dropped:
             now = clock.now()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from profiler_daemon.client.identity import own_identity
 from profiler_daemon.client.job_signals import hold_exceptions, interruptible
 from profiler_daemon.errors import ProfilerError, describe, warn
 from profiler_daemon.files import StrPath, check_writable
@@ -30,8 +31,8 @@ def xprof_trace_handler(dir_name: StrPath, worker_name: str | None = None) -> Ca
 
 
 def _worker() -> str:
-    rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID")
-    return f"{socket.gethostname()}-{f'rank{rank}' if rank else os.getpid()}"
+    rank = own_identity()["rank"]
+    return f"{socket.gethostname()}-{os.getpid() if rank is None else f'rank{rank}'}"
 
 
 def _deliver(profile: Any, folder: Path, worker: str) -> list[str]:

@@ -6,14 +6,10 @@ import numpy as np
 
 from profiler_daemon.errors import closest, printable
 from profiler_daemon.events import parse_event
-from profiler_daemon.records import MARK_PREFIX
-from profiler_daemon.formats.chrome.events import ALL_THREADS
 from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.chrome.events import ENERGY_KEY
-from profiler_daemon.formats.chrome.events import STATE_KEYS
-from profiler_daemon.formats.chrome.events import STEP_PREFIX
+from profiler_daemon.formats.chrome.events import ALL_THREADS, ENERGY_KEY, STATE_KEYS, STEP_PREFIX, is_time
 from profiler_daemon.merged.ops import Ops
-from profiler_daemon.formats.chrome.events import is_time
+from profiler_daemon.records import MARK_PREFIX
 
 _HEADINGS = {
     "calls": "Calls",

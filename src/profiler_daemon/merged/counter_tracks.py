@@ -8,8 +8,7 @@ from profiler_daemon.analysis.display_units import display_unit, public_name
 from profiler_daemon.analysis.profile import Series
 from profiler_daemon.analysis.thinning import fair_share, thinned
 from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.merged.track_writer import Event
-from profiler_daemon.merged.track_writer import TrackWriter
+from profiler_daemon.merged.track_writer import Event, TrackWriter
 
 _MOST_STEPS = 1000
 _SHARE = 0.4

@@ -7,14 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from profiler_daemon.formats.chrome.events import ALL_THREADS
 from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.chrome.events import ENERGY_KEY
-from profiler_daemon.formats.chrome.events import STATE_KEYS
-from profiler_daemon.merged.ops import Ops
-from profiler_daemon.formats.chrome.events import is_time
-from profiler_daemon.formats.chrome.reader import NO_ARGS, Chunk, raw_map
 from profiler_daemon.formats.chrome.args_scan import Places, find_openings
+from profiler_daemon.formats.chrome.events import ALL_THREADS, ENERGY_KEY, STATE_KEYS, is_time
+from profiler_daemon.formats.chrome.reader import NO_ARGS, Chunk, raw_map
+from profiler_daemon.merged.ops import Ops
 
 _encoder = msgspec.json.Encoder()
 

@@ -7,14 +7,12 @@ import numpy as np
 import numpy.typing as npt
 
 from profiler_daemon.analysis.attribution.alignment import Alignment
-from profiler_daemon.analysis.attribution.processes import BLOCKED_NS
-from profiler_daemon.analysis.attribution.processes import RUNNABLE_NS
-from profiler_daemon.analysis.attribution.processes import Attribution
-from profiler_daemon.formats.chrome.columns import LARGEST, Columns
 from profiler_daemon.analysis.attribution.meters import Meter
+from profiler_daemon.analysis.attribution.processes import BLOCKED_NS, RUNNABLE_NS, Attribution
 from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.chrome.reader import Chunk
+from profiler_daemon.formats.chrome.columns import LARGEST, Columns
 from profiler_daemon.formats.chrome.events import ENERGY_KEY, OP_CATEGORIES, STATE_KEYS, STEP_PREFIX, Extent, as_id
+from profiler_daemon.formats.chrome.reader import Chunk
 
 
 @dataclass

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from profiler_daemon.formats.recording import wire
 from profiler_daemon.analysis.attribution.processes import Process
+from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.recording.model import Recording
 from profiler_daemon.units import SECOND
 

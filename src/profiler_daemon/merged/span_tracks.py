@@ -7,9 +7,7 @@ import numpy as np
 
 from profiler_daemon.analysis.attribution.meters import Holes
 from profiler_daemon.analysis.profile import Gap, Spans
-from profiler_daemon.merged.track_writer import HOST_PID
-from profiler_daemon.merged.track_writer import Event
-from profiler_daemon.merged.track_writer import TrackWriter
+from profiler_daemon.merged.track_writer import HOST_PID, Event, TrackWriter
 
 _LEAST_SHOWN = 100
 _LEAST_SHOWN_PER_OP = 2500  # These explain a key on the ops, so even a small trace shows many.

@@ -9,8 +9,7 @@ from profiler_daemon.analysis.profile import Thread
 from profiler_daemon.analysis.states import NONE, UNKNOWN, States
 from profiler_daemon.analysis.thinning import fair_share
 from profiler_daemon.formats.chrome.events import NEW_IDS
-from profiler_daemon.merged.track_writer import Event
-from profiler_daemon.merged.track_writer import TrackWriter
+from profiler_daemon.merged.track_writer import Event, TrackWriter
 from profiler_daemon.records import BLOCKED, WAIT_REASONS
 
 _NAMES = ("On CPU", "Runnable", "Blocked", "Unknown")
@@ -20,7 +19,9 @@ _SHARE = 0.45
 _THINNED, _WITH_CAUSES, _THINNED_WITH_CAUSES = 1.4, 1.4, 2.0
 
 
-def state_events(writer: TrackWriter, threads: list[Thread], with_ops: set[tuple[int | None, int | None]]) -> Iterator[Event]:
+def state_events(
+    writer: TrackWriter, threads: list[Thread], with_ops: set[tuple[int | None, int | None]]
+) -> Iterator[Event]:
     sizes = [int(len(each.states) * (1 if each.states.unwatched is None else _WITH_CAUSES)) for each in threads]
     limits = _limits(sizes, [(each.owner.pid, each.tid) in with_ops for each in threads], int(writer.budget * _SHARE))
     for thread, size, limit in zip(threads, sizes, limits, strict=True):

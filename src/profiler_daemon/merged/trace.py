@@ -27,8 +27,7 @@ from profiler_daemon.formats.source import Source
 from profiler_daemon.merged import shortfall
 from profiler_daemon.merged.counter_table import OpTable
 from profiler_daemon.merged.op_args import annotate
-from profiler_daemon.merged.ops import Ops
-from profiler_daemon.merged.ops import measure_ops
+from profiler_daemon.merged.ops import Ops, measure_ops
 from profiler_daemon.merged.track_writer import TrackWriter
 from profiler_daemon.merged.tracks import track_events
 from profiler_daemon.readers import host_side, summary
@@ -158,9 +157,13 @@ class _Pass:
     def _profile(self, with_ops: set[tuple[int | None, int | None]]) -> Profile:
         """The host's side of the trace, on the trace's clock. Its ops have been written, and are not kept."""
         recording, alignment = self._recording, self._alignment
-        profile = Profile(str(self._source.path), identity=host_side.identity_of(recording, min(self._job, default=None)))
+        profile = Profile(
+            str(self._source.path), identity=host_side.identity_of(recording, min(self._job, default=None))
+        )
         start, end = (alignment.to_recording(ts) for ts in (self._extent.first_drawn, self._extent.end))
-        host = host_side.HostSide(profile, recording, host_side.Window(start, end, alignment.to_trace), self._job, self._family)
+        host = host_side.HostSide(
+            profile, recording, host_side.Window(start, end, alignment.to_trace), self._job, self._family
+        )
         if left_out := host.add_threads(with_ops):
             self._summary["threads_not_shown"] = left_out
         host.add_spans_and_gaps()

@@ -7,12 +7,12 @@ from profiler_daemon.formats.chrome.events import NEW_IDS
 from profiler_daemon.merged.counter_tracks import counter_events, flag_events
 from profiler_daemon.merged.span_tracks import gap_events, span_events
 from profiler_daemon.merged.state_tracks import state_events
-from profiler_daemon.merged.track_writer import HOST_PID
-from profiler_daemon.merged.track_writer import Event
-from profiler_daemon.merged.track_writer import TrackWriter
+from profiler_daemon.merged.track_writer import HOST_PID, Event, TrackWriter
 
 
-def track_events(writer: TrackWriter, profile: Profile, with_ops: set[tuple[int | None, int | None]]) -> Iterator[Event]:
+def track_events(
+    writer: TrackWriter, profile: Profile, with_ops: set[tuple[int | None, int | None]]
+) -> Iterator[Event]:
     job = [each.pid for each in profile.owners if each.role is Role.JOB and each.pid is not None]
     drawn = {id(each.owner) for each in profile.threads} | {id(each.owner) for each in profile.series}
     for owner in profile.owners:

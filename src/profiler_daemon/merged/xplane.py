@@ -13,7 +13,6 @@ from typing import Any
 import msgspec
 
 from profiler_daemon.files import Handed, StrPath, write_packed
-from profiler_daemon.merged.trace import merge_trace
 from profiler_daemon.formats.recording.model import Recording
 from profiler_daemon.formats.source import Source
 from profiler_daemon.formats.xplane.caches import drop_caches
@@ -22,6 +21,7 @@ from profiler_daemon.formats.xplane.messages import stats_of
 from profiler_daemon.formats.xplane.profile import Profile
 from profiler_daemon.formats.xplane.space import HOST, OURS, Space, device_of
 from profiler_daemon.formats.xplane.survey import survey
+from profiler_daemon.merged.trace import merge_trace
 from profiler_daemon.units import MIB
 
 _PID_LIMIT = 2**22  # In a container, a GPU's own number can be the job's pid.

@@ -35,7 +35,9 @@ def add_drawn_tracks(profile: Profile, source: Source, summary: Summary) -> None
     counters: dict[tuple[int | None, str], list[tuple[float, float]]] = {}
     for chunk in TraceReader(source).chunks():
         ours = [each for each in chunk.events if each.ph in ("C", "M") or (each.ph, each.cat) == ("X", OUR_CATEGORY)]
-        for event, ts, dur, args in zip(ours, *(each.tolist() for each in times_of(ours)), arguments_of(ours), strict=True):
+        for event, ts, dur, args in zip(
+            ours, *(each.tolist() for each in times_of(ours)), arguments_of(ours), strict=True
+        ):
             _file(event, (ts, ts + dur, str(event.name), args), titles, slices, counters)
 
     owners = _owners(profile, summary, titles, {pid for pid, _ in (*slices, *counters)})
@@ -45,8 +47,8 @@ def add_drawn_tracks(profile: Profile, source: Source, summary: Summary) -> None
     spans: dict[tuple[int | None, str], list[Row]] = {}
     for (pid, tid), rows in slices.items():
         if tid < 2 * NEW_IDS:
-            name = titles.get((pid, tid), "").split(" ", 2)[2:]
-            profile.threads.append(Thread(owners[pid], tid - NEW_IDS, "".join(name), name == ["main"], _states(rows)))
+            role = "".join(titles.get((pid, tid), "").split(" ", 2)[2:])
+            profile.threads.append(Thread(owners[pid], tid - NEW_IDS, role, role == "main", _states(rows)))
         for row in rows if tid >= 2 * NEW_IDS else ():
             spans.setdefault((pid, row[2]), []).append(row)
     for (pid, name), points in counters.items():
@@ -56,7 +58,9 @@ def add_drawn_tracks(profile: Profile, source: Source, summary: Summary) -> None
             _add_spans(profile, owners[pid], title, track, rows)
 
 
-def _file(event: Event, row: Row, titles: dict[Any, str], slices: dict[Any, list[Row]], counters: dict[Any, Any]) -> None:
+def _file(
+    event: Event, row: Row, titles: dict[Any, str], slices: dict[Any, list[Row]], counters: dict[Any, Any]
+) -> None:
     (start, end, name, args), pid, tid = row, as_id(event.pid), as_id(event.tid) or 0
     if event.ph == "M" and name in ("process_name", "thread_name"):
         titles[pid, tid if name == "thread_name" else None] = str(args.get("name", ""))
@@ -97,8 +101,8 @@ def _states(rows: list[Row]) -> States:
     states = States(knots, kinds, reasons, tasks, list(names))
     is_thinned = np.array([row[2].startswith("Mostly") for row in rows])
     if is_thinned.any():
-        exact = ((kinds == kind).astype(float) for kind in (RUNNABLE, BLOCKED, UNKNOWN))
-        states.mixture = Mixture(*exact, np.where(reasons == NONE, np.nan, states.shares().disk))  # type: ignore[call-arg]
+        runnable, blocked, unknown = ((kinds == kind).astype(float) for kind in (RUNNABLE, BLOCKED, UNKNOWN))
+        states.mixture = Mixture(runnable, blocked, unknown, np.where(reasons == NONE, np.nan, states.shares().disk))
         durs, args_list = np.maximum(np.diff(knots)[::2], 1e-9), [row[3] for row in rows]
         for column, key in zip(states.mixture, ("runnable_us", "blocked_us", "unknown_us", "disk_us"), strict=True):
             stated = (numbers_of(args_list, key) / durs).clip(0, 1)
@@ -111,7 +115,9 @@ def _series(owner: Owner, name: str, track: Track, points: list[tuple[float, flo
     other = ("joules" if shown == "J/s" else shown.removesuffix("/s"), shown.endswith("/s"), 1.0)
     unit, is_rate, scale = _UNITS.get(shown, other)
     times, values = np.array(sorted(points, key=lambda point: point[0]), float).T
-    return Series(owner, track.series or _DERIVED.get(name, ""), title, unit, is_rate, times, values / scale, track.labels)
+    return Series(
+        owner, track.series or _DERIVED.get(name, ""), title, unit, is_rate, times, values / scale, track.labels
+    )
 
 
 def _add_spans(profile: Profile, owner: Owner, title: str, track: Track, rows: list[Row]) -> None:
@@ -122,4 +128,6 @@ def _add_spans(profile: Profile, owner: Owner, title: str, track: Track, rows: l
     starts, ends = np.array([row[:2] for row in rows]).T
     arguments = [row[3] for row in rows]
     keys = list(dict.fromkeys(key for each in arguments for key in each))[:128]
-    profile.spans.append(Spans(track.series, title, owner.pid, starts, ends, {key: numbers_of(arguments, key) for key in keys}))
+    profile.spans.append(
+        Spans(track.series, title, owner.pid, starts, ends, {key: numbers_of(arguments, key) for key in keys})
+    )

@@ -17,7 +17,7 @@ _MIXTURE_SIZE = 5  # In exact states.
 def to_data(profile: Profile, start: int) -> embedded.Data:
     """What a report needs. `start` is a time near the profile's."""
     places = {id(owner): place for place, owner in enumerate(profile.owners)}
-    owners = [embedded.Owner(each.role.value, each.name, each.pid, each.is_own) for each in profile.owners]
+    owners = [embedded.Owner(each.role.value, each.name, _fitted(each.pid), each.is_own) for each in profile.owners]
     most = fair_share([len(each.states) for each in profile.threads], _MOST_STATES)
     threads = [_pack_thread(each, places[id(each.owner)], most, start) for each in profile.threads]
 
@@ -32,6 +32,11 @@ def to_data(profile: Profile, start: int) -> embedded.Data:
     most = fair_share([len(each.starts) for each in kept], _MOST_SPANS)
     spans = [_pack_spans(each, most, start) for each in kept]
     return embedded.Data(start, owners, threads, series, spans, profile.identity.master_port, profile.identity.launcher)
+
+
+def _fitted(pid: int | None) -> int | None:
+    """A damaged trace can have a pid of any size."""
+    return pid if pid is not None and abs(pid) < 1 << 63 else None
 
 
 def _pack_thread(thread: Thread, owner: int, most: int, start: int) -> embedded.Thread:

@@ -23,11 +23,10 @@ from profiler_daemon.analysis.profile import (
     Thread,
 )
 from profiler_daemon.analysis.states import NONE, States
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.recording import model, wire
-from profiler_daemon.formats.recording.model import Points
-from profiler_daemon.formats.recording.model import Recording
-from profiler_daemon.jobs import STEPS_AROUND
+from profiler_daemon.formats.recording.model import Points, Recording
+from profiler_daemon.jobs import STEPS_AROUND, job_id
 from profiler_daemon.readers import roles, series_points
 from profiler_daemon.readers.series_points import title_of
 from profiler_daemon.records import ON_CPU, RUNNABLE, THREAD_STATE
@@ -52,7 +51,7 @@ def identity_of(recording: Recording, pid: int | None) -> Identity:
     """What the job said of itself last. Its rank can change when torch.distributed starts."""
     found = Identity(host=recording.host, pid=pid)
     for spans in (each for each in recording.spans if each.pid == pid):
-        found.job, found.rank = spans.job_id or found.job, found.rank if spans.rank is None else spans.rank
+        found.job, found.rank = job_id([spans.job_id, found.job]), found.rank if spans.rank is None else spans.rank
         found.master_port = spans.master_port or found.master_port
     for note in (each for each in recording.notes if each.pid == pid and pid is not None):
         found.job, found.rank = note.job_id or found.job, found.rank if note.rank is None else note.rank
@@ -93,7 +92,9 @@ class HostSide:
         ranked.sort(key=lambda entry: entry[0])
         for _, process, thread in ranked[:MOST_THREADS]:
             tid, states = thread.key if thread.tid is None else thread.tid, self._states(process, thread)
-            self._profile.threads.append(Thread(self._owner(process), tid, thread.name, thread.key == process.key, states))
+            self._profile.threads.append(
+                Thread(self._owner(process), tid, thread.name, thread.key == process.key, states)
+            )
         return max(0, len(ranked) - MOST_THREADS)
 
     def _states(self, process: Process, thread: model.Thread) -> States:
@@ -101,7 +102,11 @@ class HostSide:
         window, nothing = self._window, np.broadcast_to(np.int8(NONE), len(timeline.states))
         states = States(timeline.knots, timeline.states, nothing, nothing)
         if timeline.causes and process.waits:
-            states.reasons, states.tasks, states.names = timeline.causes.reasons, timeline.causes.tasks, timeline.causes.names
+            states.reasons, states.tasks, states.names = (
+                timeline.causes.reasons,
+                timeline.causes.tasks,
+                timeline.causes.names,
+            )
             states.unwatched = list(map(tuple, window.to_profile(np.array(process.waits.unwatched).reshape(-1, 2))))
         states = states.between(window.start, window.end)
         states.knots = window.to_profile(states.knots.clip(window.start, window.end))
@@ -118,22 +123,32 @@ class HostSide:
                 start, end = window.to_profile(np.array([gap.start, gap.end])).tolist()
                 self._profile.gaps.append(Gap(start, end, gap.about.reason))
 
-    def _spans(self, spans: model.Spans, chosen: np.ndarray) -> Spans:  # type: ignore[type-arg]
+    def _spans(self, spans: model.Spans, chosen: Ints) -> Spans:
         about, title = spans.about, title_of(spans.about)
         starts, ends = (self._window.to_profile(each[chosen]) for each in (spans.starts, spans.ends))
-        found = Spans(about.name, title, spans.pid, starts, ends, track=spans.track, is_counted_on_ops=bool(about.per_op))
+        found = Spans(
+            about.name, title, spans.pid, starts, ends, track=spans.track, is_counted_on_ops=bool(about.per_op)
+        )
         values = np.full(len(chosen), math.nan) if spans.values is None else spans.values[chosen]
         if spans.names:
-            found.labels = [spans.names[int(each)] if 0 <= each < len(spans.names) else title for each in values.tolist()]
+            found.labels = [
+                spans.names[int(each)] if 0 <= each < len(spans.names) else title for each in values.tolist()
+            ]
         else:
-            found.columns = {about.unit or "value": values} | {name: each[chosen] for name, each in spans.details.items()}
+            found.columns = {about.unit or "value": values} | {
+                name: each[chosen] for name, each in spans.details.items()
+            }
         return found
 
     def add_series(self, placements: list[Placement], process_prefix: str = "") -> None:
         """`process_prefix` goes before the titles of a process's sampled series."""
         self._prefix = process_prefix
         with_threads = {id(each.owner) for each in self._profile.threads}
-        shown = [each for each in self._family if each.pid in self._job or id(self._owner(each)) in with_threads or not each.states]
+        shown = [
+            each
+            for each in self._family
+            if each.pid in self._job or id(self._owner(each)) in with_threads or not each.states
+        ]
         for process in shown[:MOST_THREADS]:
             titles = set(self._add_fine_series(process))
             self._add_sampled_series(process, titles)
@@ -169,7 +184,9 @@ class HostSide:
         else:
             held = series_points.held_values(about, points, start, end)
         unit, is_rate = "events" if about.kind == "delta" else about.unit, about.kind == "counter"
-        self._add(Series(owner, about.name, prefix + title_of(about), unit, is_rate, *held, about.own_labels, about.scope))
+        self._add(
+            Series(owner, about.name, prefix + title_of(about), unit, is_rate, *held, about.own_labels, about.scope)
+        )
 
     def _add_fine_series(self, process: Process) -> Iterator[str]:
         """From its switch records and stamped events. Yields their titles."""
@@ -186,7 +203,16 @@ class HostSide:
                 holes = Holes(process.missing(THREAD_STATE, process.threads))
                 curve = Curve([process.timeline(thread).slopes(state) for thread in process.threads], holes)
                 at = edges(_FINE_POINTS)
-                self._add(Series(owner, name, title, "nanoseconds", True, *series_points.rates(at, curve.measure(at[:-1], at[1:]))))
+                self._add(
+                    Series(
+                        owner,
+                        name,
+                        title,
+                        "nanoseconds",
+                        True,
+                        *series_points.rates(at, curve.measure(at[:-1], at[1:])),
+                    )
+                )
         for series in (each for each in process.events if each.about.kind != "counter"):
             yield (name := series.about.name)
             if is_job or name == "page-faults":
@@ -212,7 +238,9 @@ class HostSide:
     def _add_device(self, placement: Placement) -> None:
         device, job = placement.device, [each for each in self._family if each.pid in self._job]
         shares = [(series.about, series.points[each.key]) for each in job for series in device.of_process(each)]
-        owner = Owner(Role.DEVICE, f"{device.kind.upper()} {device.index}", placement.pid, bool(placement.matched or shares))
+        owner = Owner(
+            Role.DEVICE, f"{device.kind.upper()} {device.index}", placement.pid, bool(placement.matched or shares)
+        )
         self._profile.owners.append(owner)
         for _, series in device.series:
             for points in series.points.values() if series.about.scope == "device" else ():

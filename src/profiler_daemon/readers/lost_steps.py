@@ -4,10 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from profiler_daemon.formats.arrays import Ints
-from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.recording.model import Gap
-from profiler_daemon.formats.recording.model import Recording
+from profiler_daemon.formats.arrays import Floats, Ints
+from profiler_daemon.formats.recording.model import Gap, Recording
 
 SOURCE = "steps"
 _UNCOUNTED = "their numbers are skipped, as after a break in the connection to the daemon"

@@ -7,8 +7,7 @@ from profiler_daemon.analysis.attribution.processes import Attribution
 from profiler_daemon.analysis.profile import Coverage, Profile, Spans
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.formats.recording import model
-from profiler_daemon.formats.recording.model import Gap
-from profiler_daemon.formats.recording.model import Recording
+from profiler_daemon.formats.recording.model import Gap, Recording
 from profiler_daemon.jobs import STEP
 from profiler_daemon.readers import lost_steps, summary
 from profiler_daemon.readers.host_side import HostSide, Window, identity_of

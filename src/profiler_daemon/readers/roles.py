@@ -17,7 +17,7 @@ def mark_workers(children: Mapping[Hashable, Owner], parents: Mapping[Hashable, 
 
 
 def guess_workers(profile: Profile) -> None:
-    """A worker may have been renamed. If the trace shows that there are workers and none is known, any child may be one."""
+    """A job can rename its workers. If the trace shows that it has some and none is known, any child may be one."""
     has_workers = profile.trace and any(name.startswith(_LOADER_WITH_WORKERS) for name in profile.trace.names)
     if has_workers and not any(each.role is Role.DATALOADER_WORKER for each in profile.owners):
         for each in profile.owners:

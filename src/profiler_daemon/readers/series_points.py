@@ -5,9 +5,7 @@ import numpy as np
 from profiler_daemon.analysis.attribution.meters import Holes, longest_interval
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.formats.recording import wire
-from profiler_daemon.formats.recording.model import NO_POINTS
-from profiler_daemon.formats.recording.model import Points
-from profiler_daemon.formats.recording.model import Series
+from profiler_daemon.formats.recording.model import NO_POINTS, Points, Series
 from profiler_daemon.units import SECOND
 
 MOST_POINTS = 20_000
@@ -63,7 +61,7 @@ def flag_changes(about: wire.Series, points: Points, start: float, end: float) -
 
 def as_flag(up: Holes, start: float) -> Points:
     changes = np.append(min(start, up.starts.min(initial=start)), np.column_stack([up.starts, up.ends]))
-    return changes, np.arange(len(changes)) % 2.0
+    return changes, (np.arange(len(changes)) % 2).astype(float)
 
 
 def summed(series: Series) -> Points:

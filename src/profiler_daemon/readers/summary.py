@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from profiler_daemon.events import DEFAULT_EVENTS
-from profiler_daemon.records import SHED, VERSION
 from profiler_daemon.analysis.attribution.processes import Process
+from profiler_daemon.events import DEFAULT_EVENTS
 from profiler_daemon.formats.recording.model import Recording
+from profiler_daemon.records import SHED, VERSION
 
 _MOST_GAPS = 20
 _NOT_READY = "it was not running during the trace. It takes a second or two of an idle CPU to start, so record earlier."

@@ -67,14 +67,18 @@ def _floats(column: Any) -> Floats:
     return np.where(np.abs(found) < 1e30, found, np.nan)
 
 
-def _profiles(table: dict[str, Any], paths: Sequence[StrPath], abouts: list[_About], columns: Columns) -> Iterator[Profile]:
+def _profiles(
+    table: dict[str, Any], paths: Sequence[StrPath], abouts: list[_About], columns: Columns
+) -> Iterator[Profile]:
     def whole(name: str, default: int) -> Any:
         return np.ma.filled(table[name].astype(np.int64), default) if name in table else np.full(len(durs), default)
 
     durs = _floats(table["dur_us"])
     files, ranks, pids, numbers = whole("file_index", 0), whole("rank", -1), whole("pid", -1), whole("step", -1)
     starts = whole("start_ns", 0)
-    parts = {name: np.nan_to_num(_floats(table[f"{name}_us"])).clip(0) for name in columns.parts if f"{name}_us" in table}
+    parts = {
+        name: np.nan_to_num(_floats(table[f"{name}_us"])).clip(0) for name in columns.parts if f"{name}_us" in table
+    }
     parts = {name: part for name, part in parts.items() if part.any()}
     measures = {name: _floats(table[column]) for column, name in columns.measures.items() if column in table}
     measures = {name: values for name, values in measures.items() if not np.isnan(values).all()}

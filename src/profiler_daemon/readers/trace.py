@@ -4,6 +4,7 @@ import contextlib
 import math
 import re
 from array import array
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -80,7 +81,7 @@ class _Growing:
     """Slices whose columns grow in place. Joining each chunk's at the end would take twice the memory."""
 
     def __init__(self) -> None:
-        self._fixed = array("d"), array("d"), array("i"), array("i")
+        self._fixed: list[array[Any]] = [array(kind) for kind in "ddii"]  # Starts, ends, names and threads.
         self._columns: dict[str, array[float]] = {}
 
     def add(self, slices: Slices) -> None:
@@ -93,7 +94,9 @@ class _Growing:
 
     def build(self, keys: list[str]) -> Slices:
         starts, ends, names, threads = (np.asarray(each) for each in self._fixed)
-        return Slices(starts, ends, names, threads, {key: np.asarray(self._columns[key]) for key in keys if key in self._columns})
+        return Slices(
+            starts, ends, names, threads, {key: np.asarray(self._columns[key]) for key in keys if key in self._columns}
+        )
 
 
 class _Builder:
@@ -121,7 +124,9 @@ class _Builder:
         ts, dur = times_of(chunk)
         names = dict.fromkeys((event.name for event in chunk), 0)
         for name in names:
-            names[name] = -1 if str(name).startswith(MARK_PREFIX) else self._names.setdefault(str(name), len(self._names))
+            names[name] = (
+                -1 if str(name).startswith(MARK_PREFIX) else self._names.setdefault(str(name), len(self._names))
+            )
         owners = [(event.pid, event.tid) for event in chunk]
         threads = {
             (pid, tid): self._threads.setdefault((_id(pid), _id(tid)), len(self._threads))

@@ -34,7 +34,9 @@ def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = 
     elif marked := mark_steps(profile, profile.trace, range_name):
         inputs = _of_trace(profile, profile.trace, marked, run)
     else:
-        run.notes.append("It has no CPU ops, so no steps: the job ran none, as when it hangs, or the CPU activity was off.")
+        run.notes.append(
+            "It has no CPU ops, so no steps: the job ran none, as when it hangs, or the CPU activity was off."
+        )
         return run
     _claim_steps(run, inputs)
     if inputs.ops:

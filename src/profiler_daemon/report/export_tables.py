@@ -36,7 +36,12 @@ def export_tables(paths: Sequence[StrPath], folder: StrPath, range_name: str | N
             if not len(run.steps):
                 raise ProfilerError(f"{path} has no steps to make tables of. {' '.join(run.notes)}")
             who = run.identity
-            about = {"version": VERSION, "steps_from": run.step_source, "world_size": who.world_size, "notes": run.notes}
+            about = {
+                "version": VERSION,
+                "steps_from": run.step_source,
+                "world_size": who.world_size,
+                "notes": run.notes,
+            }
             about |= {"master_port": who.master_port, "launcher": who.launcher}
             whose: dict[str, Column] = {
                 "rank": Constant(who.rank, "BIGINT"),

@@ -45,7 +45,9 @@ def _add_up(findings: list[Finding], comparison: Comparison) -> None:
         rows, overlapping = finding.rows, [each for each in occasional if (each.rows & finding.rows).any()]
         lines = {name: float(extra[rows].mean()) for name, extra in comparison.excess.items() if name in CAUSES}
         is_found = {each.cause for each in overlapping}
-        lines = {name: us for name, us in lines.items() if name in is_found or abs(us) >= _LEAST_LISTED * finding.step_us}
+        lines = {
+            name: us for name, us in lines.items() if name in is_found or abs(us) >= _LEAST_LISTED * finding.step_us
+        }
         for each in overlapping:  # One that is no part takes what the parts leave.
             if not CAUSES[each.cause].is_part and each is not finding:
                 lines[each.cause] = lines.get(each.cause, 0) + float((comparison.remainder * each.rows)[rows].mean())

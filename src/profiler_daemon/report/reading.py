@@ -37,7 +37,11 @@ def make_report(paths: Sequence[StrPath], range_name: str | None = None) -> Repo
         raise errors[-1]
     runs.sort(key=lambda run: (run.identity.rank is None, run.identity.rank or 0, run.file))
     groups = group_ranks(runs)
-    notes = [*_name_groups(groups), *_name_jobs(runs, groups), *(note for each in groups for note in _missing_ranks(each))]
+    notes = [
+        *_name_groups(groups),
+        *_name_jobs(runs, groups),
+        *(note for each in groups for note in _missing_ranks(each)),
+    ]
     places = {run: place for place, group in enumerate(groups) for run in group}
     runs.sort(key=lambda run: places.get(run, len(groups)))
     findings, brief = ranked(find_all(runs, groups))
@@ -96,4 +100,5 @@ def _missing_ranks(group: list[Run]) -> Iterator[str]:
     if first is not None:
         whose = f"Of {group[0].group}, only" if group[0].group else "Only"
         held = "have steps here" if all(len(run.steps) for run in group) else "are here"
-        yield f"{whose} {len(given):,} of the job's {size:,} ranks {held}. A straggler could be another, such as rank {first}."
+        count = f"{whose} {len(given):,} of the job's {size:,} ranks {held}."
+        yield f"{count} A straggler could be another, such as rank {first}."

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.formats.recording import wire
-from profiler_daemon.formats.chrome.prescan import Prescan
 from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.chrome.prescan import Prescan
+from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.recording.model import Recording
 from profiler_daemon.units import MICROSECOND, SECOND
 

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from profiler_daemon.analysis.attribution.processes import Process
-from profiler_daemon.formats.chrome.events import NEW_IDS
 from profiler_daemon.formats.chrome.device_pids import DevicePid, Survey
-from profiler_daemon.formats.recording.model import Recording
-from profiler_daemon.formats.recording.model import Segment
-from profiler_daemon.formats.recording.model import Series
+from profiler_daemon.formats.chrome.events import NEW_IDS
+from profiler_daemon.formats.recording.model import Recording, Segment, Series
 from profiler_daemon.formats.recording.wire import IDENTITY
 
 _FIRST_OWN_PID = 3 * NEW_IDS

@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from profiler_daemon.analysis.attribution.meters import longest_interval
 from profiler_daemon.analysis.attribution.device_matching import Device, Layout
-from profiler_daemon.analysis.attribution.meters import Curve, Holes, Slopes
+from profiler_daemon.analysis.attribution.meters import Curve, Holes, Slopes, longest_interval
 from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.recording.model import Segment
-from profiler_daemon.formats.recording.model import Series
+from profiler_daemon.formats.recording.model import Segment, Series
 from profiler_daemon.formats.recording.wire import IDENTITY
 from profiler_daemon.units import SECOND
 

@@ -7,18 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from profiler_daemon.formats.chrome.events import ALL_THREADS
-from profiler_daemon.records import ON_CPU, THREAD_STATE
 from profiler_daemon.analysis.attribution.meters import Curve, Estimate, Holes, Meter, Readings, Stamps
-from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.recording.model import Gap
-from profiler_daemon.formats.recording.model import Recording
-from profiler_daemon.formats.recording.model import Segment
-from profiler_daemon.formats.recording.model import Series
-from profiler_daemon.formats.recording.model import Thread
 from profiler_daemon.analysis.attribution.span_meters import span_meters
 from profiler_daemon.analysis.attribution.timeline import Timeline
 from profiler_daemon.analysis.attribution.wake_ups import Indices, Waits, waits_of
+from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.chrome.events import ALL_THREADS
+from profiler_daemon.formats.recording.model import Gap, Recording, Segment, Series, Thread
+from profiler_daemon.records import ON_CPU, THREAD_STATE
 
 RUNNABLE_NS, BLOCKED_NS = "\0runnable", "\0blocked"  # No event can have these names.
 _KEY = re.compile(r'[^"\\\x00-\x1f]+')  # A name that JSON takes as it is, as every event's is.

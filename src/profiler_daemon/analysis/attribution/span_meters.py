@@ -5,8 +5,7 @@ import re
 import numpy as np
 
 from profiler_daemon.analysis.attribution.meters import Curve, Holes, Slopes
-from profiler_daemon.formats.recording.model import Recording
-from profiler_daemon.formats.recording.model import Spans
+from profiler_daemon.formats.recording.model import Recording, Spans
 
 _KEY = re.compile(r"\w+_us", re.ASCII)  # The ending is how the rest of the merge knows a time.
 

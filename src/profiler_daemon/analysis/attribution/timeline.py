@@ -5,14 +5,12 @@ import functools
 import numpy as np
 import numpy.typing as npt
 
-from profiler_daemon.analysis.states import UNKNOWN
-from profiler_daemon.records import BLOCKED, ON_CPU, RUNNABLE, THREAD_STATES, WAIT_REASONS
 from profiler_daemon.analysis.attribution.meters import Curve, Holes, Slopes, Spread
-from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.recording.model import Points
-from profiler_daemon.formats.recording.model import Thread
 from profiler_daemon.analysis.attribution.wake_ups import Causes, States, Waits
-
+from profiler_daemon.analysis.states import UNKNOWN
+from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.recording.model import Points, Thread
+from profiler_daemon.records import BLOCKED, ON_CPU, RUNNABLE, THREAD_STATES, WAIT_REASONS
 
 
 class Timeline:

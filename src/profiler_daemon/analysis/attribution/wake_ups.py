@@ -6,15 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from profiler_daemon.analysis.states import NONE
-from profiler_daemon.records import BLOCKED, HELD_BY, RUNNABLE, WAIT_REASONS, WAITS_WATCHED, WAKE_UP, WOKEN_BY
 from profiler_daemon.analysis.attribution.meters import Holes
-from profiler_daemon.formats.recording.model import NO_POINTS
+from profiler_daemon.analysis.states import NONE
 from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.recording.model import Points
-from profiler_daemon.formats.recording.model import Segment
-from profiler_daemon.formats.recording.model import Series
-from profiler_daemon.formats.recording.model import Thread
+from profiler_daemon.formats.recording.model import NO_POINTS, Points, Segment, Series, Thread
+from profiler_daemon.records import BLOCKED, HELD_BY, RUNNABLE, WAIT_REASONS, WAITS_WATCHED, WAKE_UP, WOKEN_BY
 
 States = npt.NDArray[np.uint8]
 Indices = npt.NDArray[np.intp]

@@ -41,6 +41,7 @@ class Hook:
     def _reset(self) -> None:
         self.meter = Meter()
         self.captures: list[Capture] = []  # The first has the profiler. Another may wait for a cancelled one to end.
+        self.on_tick: list[Callable[[], None]] = []  # Called twice a second from the link's thread, and at exit.
         self._link: Link | None = None
         self._connect_at = 0  # When to try again to start the link's thread.
         self._optimizers = MainOptimizer()
@@ -56,7 +57,7 @@ class Hook:
             self._others = OtherProfilers(lambda: self.guarded(self._make_way))
             self._step_watch = torch_watch.StepWatch(self._stepped)
             self.step = self._step_watch.step
-            torch_watch.on_batch(lambda nanoseconds: self.meter.loaded(nanoseconds))  # A fork replaces the meter.
+            torch_watch.on_batch(lambda *batch: self.meter.loaded(*batch))  # A fork replaces the meter.
             when_watched()
 
         when_imported("torch", lambda: self.guarded(watch))
@@ -69,6 +70,8 @@ class Hook:
     def _tick(self) -> None:
         if self._step_watch:
             self._step_watch.after_graph.arm()
+        for callback in list(self.on_tick):
+            callback()
 
     def take(self, order: Record, outlet: Outlet) -> None:
         ours = [capture for capture in self.captures if capture.state != "over"]
@@ -144,6 +147,7 @@ class Hook:
     def _exiting(self) -> None:
         for capture in list(self.captures):
             self.guarded(functools.partial(capture.end_at_exit, f"The job ended after {self.meter.count} steps."))
+        self.guarded(self._tick)
         if self._link and self.meter.count:
             self.guarded(self._link.finish)
 

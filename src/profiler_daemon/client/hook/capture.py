@@ -19,6 +19,7 @@ from profiler_daemon.client.hook.meter import Meter
 from profiler_daemon.client.hook.other_profilers import OtherProfilers
 from profiler_daemon.client.hook.stacks import OWN_THREADS, Stacks, sample_stacks
 from profiler_daemon.client.job_signals import hold_exceptions
+from profiler_daemon.client.steps_around import StepsAround
 from profiler_daemon.errors import describe
 from profiler_daemon.records import Record
 from profiler_daemon.units import MILLISECOND, MINUTE, SECOND
@@ -47,7 +48,7 @@ class Outlet(Protocol):
     def beat(self, state: str) -> None:
         """A sign of life, from the hook's thread."""
 
-    def hand_over_stacks(self, stacks: Stacks) -> None: ...
+    def hand_over_records(self, source: Stacks | StepsAround) -> None: ...
 
     def hand_over(self, session: "Session") -> None: ...
 
@@ -148,6 +149,7 @@ class Capture:
             why = f"At step {wanted} {self._obstacle.partition('. ')[0]}" if self._obstacle else ""
             self._note = f"{why or f'Step {wanted} had passed'}, so it starts at step {first}. "
         self._thread, self._started, self.state = threading.get_ident(), clock.now(), "warming"
+        self.outlet.hand_over_records(self._meter.recent_steps())
         self.outlet.report("running")
         self.session = Session(self.order, others)
         if not warm_up:
@@ -334,7 +336,7 @@ class Capture:
     def _hand_over_stacks(self, duration: int, is_over_after: Callable[[float], object]) -> None:
         stacks = sample_stacks(duration, is_over_after)
         if not self._is_unwanted:
-            self.outlet.hand_over_stacks(stacks)
+            self.outlet.hand_over_records(stacks)
 
     def _interrupt(self) -> None:
         """The steps have stopped with the profiler on. It would record without end, so get its thread to stop it."""

@@ -11,6 +11,7 @@ from profiler_daemon import records
 from profiler_daemon.client.connection import Connection
 from profiler_daemon.client.hook.stacks import OWN_THREADS, Stacks
 from profiler_daemon.client.inside import Inside
+from profiler_daemon.client.steps_around import StepsAround
 from profiler_daemon.records import Record
 
 if TYPE_CHECKING:
@@ -53,8 +54,8 @@ class DaemonOutlet:
     def beat(self, state: str) -> None:
         self._send(state)
 
-    def hand_over_stacks(self, stacks: Stacks) -> None:
-        self._records += stacks.records(self._connection.clock_offset)
+    def hand_over_records(self, source: Stacks | StepsAround) -> None:
+        self._records += source.records(self._connection.clock_offset)
 
     def hand_over(self, session: "Session") -> None:
         self._end_inside()

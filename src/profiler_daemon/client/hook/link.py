@@ -1,34 +1,23 @@
 """The hook's thread: it keeps a connection to the daemon, sends it the steps, and takes its orders."""
 
 import contextlib
-import os
-import sys
 import threading
 import time
 from collections.abc import Callable
 
-from profiler_daemon import jobs
 from profiler_daemon.client.connection import Connection, NoDaemonError, QuietDaemonError, RefusedError, service_path
 from profiler_daemon.client.hook.capture import Capture, Outlet
 from profiler_daemon.client.hook.daemon_outlet import DaemonOutlet
 from profiler_daemon.client.hook.meter import Meter
 from profiler_daemon.client.hook.stacks import OWN_THREADS
 from profiler_daemon.client.hook.step_sender import StepSender
+from profiler_daemon.client.identity import own_identity
 from profiler_daemon.errors import describe, warn_quietly
 from profiler_daemon.records import Record
 
 _PERIOD = 0.5  # Seconds between batches of steps, and between tries to connect.
 _SELDOM = 2.0
 _EXIT_TIMEOUT = 1.0
-
-
-def own_identity() -> Record:
-    found = jobs.identity(os.environ)
-    distributed = sys.modules.get("torch.distributed")
-    with contextlib.suppress(Exception):  # It may be half imported, or be torn down meanwhile.
-        if found["rank"] is None and distributed and distributed.is_initialized():
-            found["rank"] = distributed.get_rank()
-    return found
 
 
 class Link:

@@ -20,6 +20,7 @@ from profiler_daemon import cgroups, clock, jobs
 from profiler_daemon.client import xla
 from profiler_daemon.client.gc_pauses import GcPauses, Pause, as_columns
 from profiler_daemon.client.hook.sources import FORKS, KeptFile, Throttling, Workers
+from profiler_daemon.client.steps_around import MOST_STEPS, Step, StepsAround
 from profiler_daemon.records import Record, time_column
 from profiler_daemon.units import MILLISECOND
 
@@ -41,6 +42,7 @@ class _Reading(NamedTuple):
     cgroup: KeptFile | None
     cpu_stat: bytes | None
     workers: int
+    loaders: int
     data: int
     xla_counts: tuple[int, int] | None
     gc: int
@@ -56,6 +58,7 @@ class Meter:
         self._thread, self._schedstat = 0, KeptFile(os.devnull)
         self._readings: deque[tuple[tuple[Any, ...], tuple[Any, ...]]] = deque(maxlen=_MOST_PENDING)
         self._previous: _Reading | None = None
+        self._recent: deque[_Reading] = deque(maxlen=2 * MOST_STEPS)
         self._taken = 0
         self._xla: xla.XlaWatch | None = None
         self._taking = threading.Lock()
@@ -82,9 +85,14 @@ class Meter:
         self.count += ends_step
         own = (step, was_profiled, now, thread, self._schedstat.read())
         of_xla = self._xla and xla.counts()
-        self._readings.append((own, (usage, cgroup, cgroup and cgroup.read(), workers.total, self.data, of_xla)))
+        self._readings.append(
+            (own, (usage, cgroup, cgroup and cgroup.read(), workers.total, workers.of_loaders, self.data, of_xla))
+        )
 
-    def loaded(self, nanoseconds: int) -> None:
+    def loaded(self, nanoseconds: int, iterator: object) -> None:
+        workers = getattr(iterator, "_workers", None)
+        if workers and type(workers) is list and _pid_of(workers[0]) not in self.workers.loaders:
+            self.workers.loaders.update(filter(None, map(_pid_of, workers)))
         if get_ident() == self._thread:
             self.data += nanoseconds
 
@@ -114,6 +122,18 @@ class Meter:
             messages.append({"type": "spans", "name": jobs.PYTHON_GC.name, **columns})
         return messages
 
+    def recent_steps(self, since: int = 0) -> StepsAround:
+        """Those that no capture slowed, from the step of that number on."""
+        with self._taking:
+            pending = itertools.islice(reversed(self._readings.copy()), 2 * MOST_STEPS)
+            readings = [*self._recent, *reversed([_Reading._make((*own, *shared, 0)) for own, shared in pending])]
+        found = []
+        for before, after in itertools.pairwise(readings):
+            if _is_a_step(before, after) and not after.was_profiled and after.step >= since:
+                details = dict(zip(jobs.STEP_DETAILS, _details(before, after, False), strict=True))
+                found.append(Step(after.step, before.time, after.time, details["on_cpu_us"], details["page_faults"]))
+        return StepsAround(found)
+
     def _with_gc(self, readings: list[tuple[Any, Any]], pauses: list[Pause]) -> list[_Reading]:
         """Each with the time of all collections before it."""
         ends = [pause.end for pause in pauses]
@@ -125,7 +145,8 @@ class Meter:
         pairs = []
         for reading in readings:
             before, self._previous = self._previous, reading
-            if before and self._previous.step != _NOT_A_STEP and before.step in (self._previous.step - 1, _NOT_A_STEP):
+            self._recent.append(reading)
+            if before and _is_a_step(before, reading):
                 pairs.append((before, self._previous))
                 if number := self._previous.step:  # The first holds the job's start-up.
                     self.usual += (self._previous.time - before.time - self.usual) / min(number, 8)
@@ -164,6 +185,15 @@ class Meter:
         return dict(zip(jobs.XLA_DETAILS, zip(*rows, strict=True), strict=True))
 
 
+def _pid_of(process: object) -> int | None:
+    """Its property `pid` is Python code of another's, and may raise."""
+    return getattr(getattr(process, "_popen", None), "pid", None)
+
+
+def _is_a_step(before: _Reading, after: _Reading) -> bool:
+    return after.step != _NOT_A_STEP and before.step in (after.step - 1, _NOT_A_STEP)
+
+
 def _details(before: _Reading, after: _Reading, was_free: bool) -> tuple[float, ...]:
     """In the order of STEP_DETAILS. NaN is what could not be measured."""
     on_cpu = runnable = math.nan
@@ -186,4 +216,5 @@ def _details(before: _Reading, after: _Reading, was_free: bool) -> tuple[float, 
         (new.ru_stime - old.ru_stime) * 1e6,
         (new.ru_inblock - old.ru_inblock + new.ru_oublock - old.ru_oublock) * _BLOCK,
         (after.data - before.data) / 1e3,
+        (after.loaders - before.loaders) / 1e3,
     )

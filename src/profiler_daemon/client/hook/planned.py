@@ -5,15 +5,17 @@ import json
 import os
 import socket
 import tempfile
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from profiler_daemon import records
 from profiler_daemon.client.hook.attachment import Hook, hook
 from profiler_daemon.client.hook.first_forward import at_first_forward
-from profiler_daemon.client.hook.link import own_identity
 from profiler_daemon.client.hook.stacks import Stacks
+from profiler_daemon.client.identity import own_identity
 from profiler_daemon.client.job_signals import hold_exceptions
+from profiler_daemon.client.steps_around import MOST_STEPS, StepsAround
 from profiler_daemon.errors import describe, warn_quietly
 from profiler_daemon.files import write_whole
 
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 VARIABLE = "PROFILER_DAEMON_RUN"
 # In a folder for each process. The first says how far it has come, in case it never writes the second.
 PROGRESS, RESULT = "progress.json", "result.json"
+STEPS_AFTER = "steps-after"  # More records, which come up to AFTER_TIME seconds after the result.
+AFTER_TIME = 2.0
 # In `run`'s own folder, for all processes: there is a torch that is supported; why one is not.
 HAS_TORCH, UNSUPPORTED = "has-torch", "unsupported"
 
@@ -33,30 +37,32 @@ def install(text: str) -> None:
     try:
         plan = json.loads(text)
         folder = Path(plan["folder"])
-        ours = hook(lambda made: _torch_is_watched(made, plan), lambda reason: _leave(folder / UNSUPPORTED, reason))
-        ours.on_first_step.append(lambda: ours.take(plan["order"], _FolderOutlet(plan)))
+        ours = hook(
+            lambda made: _torch_is_watched(made, plan), lambda reason: _leave(folder / UNSUPPORTED, reason.encode())
+        )
+        ours.on_first_step.append(lambda: ours.take(plan["order"], _FolderOutlet(plan, ours)))
     except Exception as error:
         warn_quietly(f"cannot attach to this Python: {describe(error)}")
 
 
 def _torch_is_watched(ours: Hook, plan: dict[str, Any]) -> None:
-    _leave(Path(plan["folder"], HAS_TORCH), "")
+    _leave(Path(plan["folder"], HAS_TORCH), b"")
     if plan["order"]["start_step"] == 0:
         at_first_forward(lambda: None if ours.meter.count else ours.guarded(ours.at_boundary))
 
 
-def _leave(path: Path, text: str) -> None:
+def _leave(path: Path, data: bytes) -> None:
     with contextlib.suppress(Exception):  # `run` has gone, or the disk is full.
         if path.parent.is_dir():
             with write_whole(path) as file:
-                file.write(text.encode())
+                file.write(data)
 
 
 class _FolderOutlet:
     """Leaves the raw trace and the recording in `run`'s folder, which merges them."""
 
-    def __init__(self, plan: dict[str, Any]) -> None:
-        self._plan = plan
+    def __init__(self, plan: dict[str, Any], ours: Hook) -> None:
+        self._plan, self._hook = plan, ours
         self._folder: Path | None = None
         self._recording: Recording | None = None
         self._records: list[records.Record] = []
@@ -69,7 +75,7 @@ class _FolderOutlet:
     def _write(self, name: str, **details: object) -> None:
         about = {"pid": os.getpid(), "host": socket.gethostname(), "rank": own_identity()["rank"]}
         with contextlib.suppress(OSError):
-            _leave(self._path(name), json.dumps(about | details))
+            _leave(self._path(name), json.dumps(about | details).encode())
 
     def report(self, state: str, note: str = "", pause: int = 0) -> None:
         if state == "running":
@@ -97,6 +103,16 @@ class _FolderOutlet:
                 notes.append(f"Its counters were not saved: {describe(error)}")
         details = {"notes": list(filter(None, notes)), "pause": pause, "has_started": recording is not None}
         self._write(RESULT, state=state, **details)
+        if recording:
+            self._first_after, self._until = self._hook.meter.count, time.monotonic() + AFTER_TIME
+            self._hook.on_tick.append(self._write_steps_after)
+
+    def _write_steps_after(self) -> None:
+        steps = self._hook.meter.recent_steps(since=self._first_after)
+        if len(steps) >= MOST_STEPS or time.monotonic() > self._until:
+            self._hook.on_tick.clear()
+        if len(steps):
+            _leave(self._path(STEPS_AFTER), b"".join(map(records.pack, steps.records(0))))
 
     def close(self) -> None:
         if self._recording:
@@ -105,8 +121,8 @@ class _FolderOutlet:
     def beat(self, state: str) -> None:
         pass
 
-    def hand_over_stacks(self, stacks: Stacks) -> None:
-        self._records += stacks.records(0)
+    def hand_over_records(self, source: Stacks | StepsAround) -> None:
+        self._records += source.records(0)
 
     def hand_over(self, session: "Session") -> None:
         if self._recording:

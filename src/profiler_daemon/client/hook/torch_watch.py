@@ -29,8 +29,8 @@ class StepWatch:
         sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(step)
 
 
-def on_batch(callback: Callable[[int], None]) -> None:
-    """Calls back with the nanoseconds that each batch took to come from a DataLoader. torch has no hook for that."""
+def on_batch(callback: Callable[[int, object], None]) -> None:
+    """Calls back with the nanoseconds that each batch took, and the DataLoader's iterator. torch has no hook for it."""
     kind = sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter
     is_tracing, report = sys.modules["torch"].compiler.is_dynamo_compiling, without_dynamo(callback)
     take, now, thread = kind.__next__, time.monotonic_ns, threading.local()
@@ -46,6 +46,6 @@ def on_batch(callback: Callable[[int], None]) -> None:
             return take(iterator)
         finally:
             thread.is_inside = False
-            report(now() - start)
+            report(now() - start, iterator)
 
     kind.__next__ = timed

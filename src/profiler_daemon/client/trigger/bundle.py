@@ -50,8 +50,8 @@ def trace_path(folder: StrPath, host: str, outcome: Outcome, gzip: bool) -> Path
 def deliver(blocks: Iterable[bytes], trace: StrPath | None, pid: int | None, path: Path, rank: int | None) -> list[str]:
     """Write the merged trace, and return the warnings. `pid` is the job's own, for when there is no `trace`."""
     from profiler_daemon.formats.recording import reader as recordings
-    from profiler_daemon.merged.trace import merge_trace
     from profiler_daemon.formats.source import Source
+    from profiler_daemon.merged.trace import merge_trace
 
     try:
         recording = recordings.parse(blocks, "the recording")

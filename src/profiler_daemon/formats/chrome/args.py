@@ -24,4 +24,6 @@ def is_number(value: Any) -> TypeGuard[float]:
 
 def numbers_of(arguments: list[dict[str, Any]], key: str) -> Floats:
     values = (each.get(key, math.nan) for each in arguments)
-    return np.array([value if type(value) in (int, float) and abs(value) < 1e30 else math.nan for value in values], float)
+    return np.array(
+        [value if type(value) in (int, float) and abs(value) < 1e30 else math.nan for value in values], float
+    )

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from profiler_daemon.formats.chrome.columns import Columns
-from profiler_daemon.formats.chrome.events import OP_CATEGORIES
-from profiler_daemon.formats.chrome.events import as_id
+from profiler_daemon.formats.chrome.events import OP_CATEGORIES, as_id
 
 _KERNELS = frozenset(("kernel", "Kernel"))  # The second before 2022.
 _LABEL = re.compile(r"(?!CPU)([A-Z]{2,8}) ([0-9]{1,9})")  # As in "GPU 0".

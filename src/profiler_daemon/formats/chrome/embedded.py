@@ -2,10 +2,11 @@
 
 import base64
 import zlib
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+import numpy.typing as npt
 from msgspec import Meta, Struct
 
 from profiler_daemon.formats.arrays import Floats
@@ -87,12 +88,12 @@ def unpack(packed: Packed) -> Data:
         raise ValueError(str(error)) from None
 
 
-def _by_byte(column: np.ndarray) -> bytes:  # type: ignore[type-arg]
+def _by_byte(column: npt.NDArray[Any]) -> bytes:
     """All first bytes, then all second bytes, and so on. That compresses to a third."""
     return column.view(np.uint8).reshape(-1, column.itemsize).T.tobytes()
 
 
-def _from_bytes(data: bytes, kind: str) -> np.ndarray:  # type: ignore[type-arg]
+def _from_bytes(data: bytes, kind: str) -> npt.NDArray[Any]:
     return np.frombuffer(data, np.uint8).reshape(np.dtype(kind).itemsize, -1).T.copy().view(kind).ravel()
 
 

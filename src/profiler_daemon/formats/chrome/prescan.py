@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from profiler_daemon.records import FOREVER, MARK_PREFIX
 from profiler_daemon.formats.source import Source
+from profiler_daemon.records import FOREVER, MARK_PREFIX
 
 _BASE_KEY = b'"baseTimeNanoseconds"'
 _BASE = re.compile(_BASE_KEY + rb'\s*:\s*"?([0-9]{1,19}(?:\.[0-9]{1,19})?(?:[eE]\+?1?[0-9])?)"?\s*[,}]')

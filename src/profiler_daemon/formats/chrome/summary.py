@@ -50,6 +50,7 @@ def read_summary(text: msgspec.Raw, path: object) -> Summary:
     ):
         if version > newest:
             raise ProfilerError(
-                f"{path} {what.format(version)}, and this release reads up to version {newest}. Upgrade profiler-daemon."
+                f"{path} {what.format(version)}, and this release reads up to version {newest}. "
+                "Upgrade profiler-daemon."
             )
     return summary

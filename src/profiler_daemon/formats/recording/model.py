@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.recording import wire
 
 Points = tuple[Floats, Floats]  # Times in order, and values. Neither may be written to.
 NO_POINTS: Points = (np.empty(0), np.empty(0))

@@ -12,13 +12,7 @@ import numpy.typing as npt
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
 from profiler_daemon.formats.recording import wire
-from profiler_daemon.formats.recording.model import Gap
-from profiler_daemon.formats.recording.model import Points
-from profiler_daemon.formats.recording.model import Recording
-from profiler_daemon.formats.recording.model import Segment
-from profiler_daemon.formats.recording.model import Series
-from profiler_daemon.formats.recording.model import Spans
-from profiler_daemon.formats.recording.model import Thread
+from profiler_daemon.formats.recording.model import Gap, Points, Recording, Segment, Series, Spans, Thread
 from profiler_daemon.formats.recording.sample_columns import DamageError, Sorter, column_of
 from profiler_daemon.formats.source import Source
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.recording.model import Points
 
 _FORMATS = {"d": "<f8", "q": "<i8", "B": "u1"}

@@ -6,15 +6,14 @@ from typing import Any
 
 import msgspec
 
-from profiler_daemon.formats.chrome.events import OUR_CATEGORY
-from profiler_daemon.records import MARK_PREFIX
 from profiler_daemon.formats.chrome.columns import times_of
-from profiler_daemon.formats.chrome.events import as_id
+from profiler_daemon.formats.chrome.events import OUR_CATEGORY, as_id
 from profiler_daemon.formats.chrome.reader import Event, TraceReader
 from profiler_daemon.formats.source import Source
 from profiler_daemon.formats.xplane.placement import Place, place_devices
 from profiler_daemon.formats.xplane.space import HOST, OURS, Plane, Space, Value
 from profiler_daemon.formats.xplane.survey import ON_DEVICE, RANGES, Survey, args_of
+from profiler_daemon.records import MARK_PREFIX
 
 _UNIT = re.compile(r"(.*) \(([^()]*)\)", re.DOTALL)
 # Units whose usual values would not survive rounding to an integer.

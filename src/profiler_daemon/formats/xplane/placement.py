@@ -6,8 +6,7 @@ something or was measured gets one, and only where its number cannot be mistaken
 
 from typing import NamedTuple
 
-from profiler_daemon.formats.chrome.events import SUMMARY_KEY
-from profiler_daemon.formats.chrome.events import as_id
+from profiler_daemon.formats.chrome.events import SUMMARY_KEY, as_id
 from profiler_daemon.formats.xplane.space import CUSTOM, OURS, device_of
 from profiler_daemon.formats.xplane.survey import Survey
 

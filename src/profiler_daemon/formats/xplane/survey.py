@@ -7,12 +7,9 @@ from typing import Any
 import msgspec
 
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.formats.chrome.events import OUR_CATEGORY, SUMMARY_KEY
 from profiler_daemon.formats.chrome.columns import Columns
+from profiler_daemon.formats.chrome.events import OP_CATEGORIES, OUR_CATEGORY, SUMMARY_KEY, Extent, as_id
 from profiler_daemon.formats.chrome.prescan import prescan
-from profiler_daemon.formats.chrome.events import OP_CATEGORIES
-from profiler_daemon.formats.chrome.events import Extent
-from profiler_daemon.formats.chrome.events import as_id
 from profiler_daemon.formats.chrome.reader import Event, TraceReader
 from profiler_daemon.formats.source import Source
 

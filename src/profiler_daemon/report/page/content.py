@@ -39,7 +39,7 @@ def content(report: Report, scale: float) -> Json:
         details.append({"id": place, **_run(runs[place], causes, share)})
     return {
         "parts": [(name, part.title) for name, part in PARTS.items()],
-        "colours": {name: each.colour for name, each in (*PARTS.items(), *CAUSES.items())},
+        "colours": {name: each.colour for parts in (PARTS, CAUSES) for name, each in parts.items()},
         "files": _lines(list(dict.fromkeys(run.file for run in runs)), 3),
         "runCount": len(runs),
         "stepCount": sum(len(run.steps) for run in runs),

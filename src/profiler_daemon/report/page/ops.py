@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_daemon.analysis.op_times import OpTotals
-from profiler_daemon.report.page.shrink import Json, numbers, text
-from profiler_daemon.formats.chrome.events import ALL_THREADS
 from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.chrome.events import ENERGY_KEY
+from profiler_daemon.formats.chrome.events import ALL_THREADS, ENERGY_KEY
+from profiler_daemon.report.page.shrink import Json, numbers, text
 
 _MOST_ROWS = 3000
 _HEADINGS = {"calls": "Calls", "dur": "Total", "on_cpu_us": "On CPU", ENERGY_KEY: "Energy"}

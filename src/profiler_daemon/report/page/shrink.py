@@ -5,8 +5,7 @@ import re
 
 import numpy as np
 
-from profiler_daemon.formats.arrays import Ints
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import Floats, Ints
 
 Json = dict[str, object]
 
