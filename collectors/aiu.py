@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from profiler_daemon.collectors.base import Collector, Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import AiuSettings
@@ -84,36 +84,36 @@ class AiuCollector(Collector):
                 "set collectors.aiu.folder to a folder other than /tmp that holds its metrics files."
             )
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         if self._goes_by_names:
-            self._list(sheet)
+            self._list(batch)
         for index, address in enumerate(self._cards):
             path = self._folder / f"metrics.{address}"
             try:
-                self._add(sheet, Device("aiu", index, pci=address), path)
+                self._add(batch, Device("aiu", index, pci=address), path)
             except FileNotFoundError:
-                sheet.lacks(str(index), f"there is no {path}. {_START_A_JOB}")
+                batch.lacks(str(index), f"there is no {path}. {_START_A_JOB}")
             except PermissionError:
-                sheet.lacks(str(index), f"the daemon may not read {path}. Start the job with `umask 022`.")
+                batch.lacks(str(index), f"the daemon may not read {path}. Start the job with `umask 022`.")
             except (OSError, ProfilerError) as error:
-                sheet.lacks(str(index), f"{path} is ignored: {describe(error)}")
+                batch.lacks(str(index), f"{path} is ignored: {describe(error)}")
 
-    def _list(self, sheet: Sheet) -> None:
+    def _list(self, batch: SampleBatch) -> None:
         """A card keeps its index once it has one, so that its series outlive the job."""
         try:
             with os.scandir(self._folder) as entries:
                 matches = [_FILE_NAME.fullmatch(entry.name) for entry in itertools.islice(entries, _MAX_LISTED)]
         except OSError as error:
-            sheet.lacks("files", f"{describe(error)}. Check collectors.aiu.folder.")
+            batch.lacks("files", f"{describe(error)}. Check collectors.aiu.folder.")
             return
         cards = self._cards + sorted({match[1] for match in matches if match}.difference(self._cards))
         self._cards = cards[:MAX_CARDS]
         if not cards:
-            sheet.lacks("files", f"{self._folder} has no metrics files. {_START_A_JOB}")
+            batch.lacks("files", f"{self._folder} has no metrics files. {_START_A_JOB}")
         elif len(cards) > MAX_CARDS:
-            sheet.lacks("files", f"only {MAX_CARDS} are read. Remove the others from {self._folder}, and restart.")
+            batch.lacks("files", f"only {MAX_CARDS} are read. Remove the others from {self._folder}, and restart.")
 
-    def _add(self, sheet: Sheet, device: Device, path: Path) -> None:
+    def _add(self, batch: SampleBatch, device: Device, path: Path) -> None:
         from profiler_daemon.collectors import aiu_file  # Most hosts never need it.
 
         sections = aiu_file.parse(aiu_file.read(path))
@@ -132,6 +132,6 @@ class AiuCollector(Collector):
             if section and metric.id in section.words:
                 window = _window(section.interval) if metric.is_averaged else 0
                 series = device.series(metric.name, metric.title, metric.unit, window=window)
-                sheet.add(series, metric.combine(section.words[metric.id]) * metric.scale, device.index)
+                batch.add(series, metric.combine(section.words[metric.id]) * metric.scale, device.index)
             else:
-                sheet.lacks(f"{device.index}.{metric.name}", "the runtime is not reporting it")
+                batch.lacks(f"{device.index}.{metric.name}", "the runtime is not reporting it")

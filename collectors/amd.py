@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from profiler_daemon.collectors.base import Collector, Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import CollectorSettings
@@ -92,47 +92,47 @@ class _Card:
         self._last_energy = self._carried_energy = 0
         self._last_residencies: tuple[int, ...] = ()
 
-    def sample(self, sheet: Sheet) -> None:
+    def sample(self, batch: SampleBatch) -> None:
         index = self._device.index
         if _text(self._folder / "power/runtime_status") == "suspended":
-            sheet.lacks(str(index), "it is asleep, and reading it would keep it awake")
+            batch.lacks(str(index), "it is asleep, and reading it would keep it awake")
             return
         for gauge, series, paths in self._gauges:
             name = f"{gauge.clock}_{gauge.name}".lstrip("_")
             try:
                 if paths:
-                    sheet.add(series, _first_number(paths) / gauge.divisor, index)
+                    batch.add(series, _first_number(paths) / gauge.divisor, index)
                 else:
-                    self._lacks(sheet, name, f"there is no {gauge.files[0]}")
+                    self._lacks(batch, name, f"there is no {gauge.files[0]}")
             except (OSError, ValueError) as error:
-                self._lacks(sheet, name, describe(error))
+                self._lacks(batch, name, describe(error))
         try:
             table = (self._folder / "gpu_metrics").read_bytes()
             version = struct.unpack_from("2xBB", table)
             if layout := _LAYOUTS.get(version):
-                self._add_energy(sheet, struct.unpack_from("=Q", table, layout.energy)[0])
-                self._add_throttling(sheet, table, layout)
+                self._add_energy(batch, struct.unpack_from("=Q", table, layout.energy)[0])
+                self._add_throttling(batch, table, layout)
             else:
-                sheet.lacks(
+                batch.lacks(
                     f"{index}.gpu_metrics", "energy and throttling are not read from version {}.{}".format(*version)
                 )
         except (OSError, struct.error) as error:
-            self._lacks(sheet, "gpu_metrics", describe(error))
+            self._lacks(batch, "gpu_metrics", describe(error))
 
-    def _lacks(self, sheet: Sheet, name: str, cause: str) -> None:
-        sheet.lacks(f"{self._device.index}.{name}", f"this card or driver does not offer it ({cause})")
+    def _lacks(self, batch: SampleBatch, name: str, cause: str) -> None:
+        batch.lacks(f"{self._device.index}.{name}", f"this card or driver does not offer it ({cause})")
 
-    def _add_energy(self, sheet: Sheet, count: int) -> None:
+    def _add_energy(self, batch: SampleBatch, count: int) -> None:
         if count in (0, _UNSET_64):
-            self._lacks(sheet, "energy_joules", "its firmware leaves it unset")
+            self._lacks(batch, "energy_joules", "its firmware leaves it unset")
             return
         if count < self._last_energy:  # Some firmware counts in 32 bits. Otherwise the GPU was reset.
             has_wrapped = 1 << 31 <= self._last_energy <= _UNSET_32
             self._carried_energy += 1 << 32 if has_wrapped else self._last_energy
         self._last_energy = count
-        sheet.add(self._energy, (self._carried_energy + count) / _COUNTS_A_JOULE, self._device.index)
+        batch.add(self._energy, (self._carried_energy + count) / _COUNTS_A_JOULE, self._device.index)
 
-    def _add_throttling(self, sheet: Sheet, table: bytes, layout: _Layout) -> None:
+    def _add_throttling(self, batch: SampleBatch, table: bytes, layout: _Layout) -> None:
         flags: dict[str, bool] = {}
         if layout.throttle_bits and (bits := struct.unpack_from("=Q", table, layout.throttle_bits)[0]) != _UNSET_64:
             flags = {reason: bool(bits & mask) for reason, mask in _THROTTLE_BITS.items()}
@@ -142,10 +142,10 @@ class _Card:
                 flags[reason] = flags.get(reason, False) or now != before
             self._last_residencies = counts
         else:
-            self._lacks(sheet, "throttled", "its gpu_metrics gives no reasons")
+            self._lacks(batch, "throttled", "its gpu_metrics gives no reasons")
         for reason, flag in flags.items():
             series = self._device.series("throttled", "Throttled", "flag", reason=reason)
-            sheet.add(series, flag, self._device.index)
+            batch.add(series, flag, self._device.index)
 
 
 class AmdCollector(Collector):
@@ -154,7 +154,7 @@ class AmdCollector(Collector):
         self._links: set[Path] = set()
         self._cards: list[_Card] = []
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         # At boot the driver takes seconds over each card, so the first listing may not have them all.
         links = {card / "device" for card in self.roots.sys.glob("class/drm/card*") if card.name[4:].isdecimal()}
         if links != self._links:
@@ -165,4 +165,4 @@ class AmdCollector(Collector):
         if not self._cards:
             raise UnavailableError("no AMD GPU was found. If there is one, load the amdgpu driver.")
         for card in self._cards:
-            card.sample(sheet)
+            card.sample(batch)

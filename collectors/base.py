@@ -54,7 +54,7 @@ class Rows:
         return Packet(records.pack(record), distinct, len(self.series), time, time)
 
 
-class Sheet:
+class SampleBatch:
     """What one reading of a collector found, sorted by who may see it."""
 
     def __init__(self) -> None:
@@ -71,13 +71,16 @@ class Sheet:
         self.unavailable[name] = reason
 
 
+Sheet = SampleBatch  # Its name in the first release, which collectors may still import.
+
+
 class Collector:
     """Either method may raise: `UnavailableError` if the source is absent, anything else if it failed."""
 
     def __init__(self, settings: Any, roots: Roots) -> None:
         self.roots = roots
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         raise NotImplementedError
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from profiler_daemon.cgroups import UNIFIED, Place, find_mounts, locate, table, tightest_quota, words
-from profiler_daemon.collectors.base import Collector, Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.host import stalled_seconds
 from profiler_daemon.collectors.processes import GONE, Process, read
 from profiler_daemon.config.schema import CollectorSettings
@@ -85,7 +85,7 @@ class CgroupCollector(Collector):
         if not self._mounts:
             raise UnavailableError("no cgroup file system is mounted. In a container, mount /sys/fs/cgroup.")
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         readings: dict[bytes, list[tuple[Series, float]]] = {}
         for process in processes:
             try:
@@ -93,13 +93,13 @@ class CgroupCollector(Collector):
             except GONE:
                 continue
             if membership not in readings:
-                readings[membership] = list(self._read(membership, sheet))
+                readings[membership] = list(self._read(membership, batch))
             for series, value in readings[membership]:
-                sheet.add(series, value, process.pid, about=process.pid)
+                batch.add(series, value, process.pid, about=process.pid)
 
-    def _read(self, membership: bytes, sheet: Sheet) -> Iterator[tuple[Series, float]]:
+    def _read(self, membership: bytes, batch: SampleBatch) -> Iterator[tuple[Series, float]]:
         for controller, reader in _READERS.items():
             if place := self._locate(membership, controller):
                 yield from reader(*place).items()
             elif controller:
-                sheet.lacks(controller, _NOT_MOUNTED)
+                batch.lacks(controller, _NOT_MOUNTED)

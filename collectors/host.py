@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Sequence
 
-from profiler_daemon.collectors.base import Collector, Roots, Sheet
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import CollectorSettings
 from profiler_daemon.errors import describe
@@ -88,12 +88,12 @@ class HostCollector(Collector):
             "network": self._network,
         }
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         for name, part in self._parts.items():
             try:
-                part(sheet)
+                part(batch)
             except (FileNotFoundError, PermissionError, NotImplementedError) as error:
-                sheet.lacks(name, f"this kernel or container does not offer it ({describe(error)})")
+                batch.lacks(name, f"this kernel or container does not offer it ({describe(error)})")
 
     def close(self) -> None:
         while self._files:
@@ -108,14 +108,14 @@ class HostCollector(Collector):
             data += part
         return data
 
-    def _cpu(self, sheet: Sheet) -> None:
+    def _cpu(self, batch: SampleBatch) -> None:
         for series, ticks in zip(_CPU, self._read("stat", 256).split()[1:], strict=False):
-            sheet.add(series, int(ticks) / _TICKS)
+            batch.add(series, int(ticks) / _TICKS)
 
-    def _frequency(self, sheet: Sheet) -> None:
+    def _frequency(self, batch: SampleBatch) -> None:
         # Without cpufreq, psutil would report the nominal figure in /proc/cpuinfo as if it were measured.
         if not self._has_cpufreq:
-            sheet.lacks("frequency", "this machine has no cpufreq driver (common in VMs)")
+            batch.lacks("frequency", "this machine has no cpufreq driver (common in VMs)")
             return
         import psutil
 
@@ -123,27 +123,27 @@ class HostCollector(Collector):
         if start >= self._frequency_due:  # It reads files of every CPU, so give it a two-thousandth of the time.
             used = time.thread_time()
             if (frequency := psutil.cpu_freq()) and frequency.current:
-                sheet.add(_FREQUENCY, frequency.current * 1e6)
+                batch.add(_FREQUENCY, frequency.current * 1e6)
             self._frequency_due = start + min(10.0, 2000 * (time.thread_time() - used))
 
-    def _memory(self, sheet: Sheet) -> None:
+    def _memory(self, batch: SampleBatch) -> None:
         for name, kibibytes in _MEMORY_LINE.findall(self._read("meminfo", 512)):
-            sheet.add(_MEMORY[name], int(kibibytes) * KIB)
+            batch.add(_MEMORY[name], int(kibibytes) * KIB)
 
-    def _paging(self, sheet: Sheet) -> None:
+    def _paging(self, batch: SampleBatch) -> None:
         for name, value in _PAGING_LINE.findall(self._read("vmstat")):
-            sheet.add(_PAGING[name], int(value))
+            batch.add(_PAGING[name], int(value))
 
-    def _pressure(self, sheet: Sheet) -> None:
+    def _pressure(self, batch: SampleBatch) -> None:
         try:
             for name, series in _PRESSURE.items():
-                sheet.add(series, stalled_seconds(self._read(name)))
+                batch.add(series, stalled_seconds(self._read(name)))
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.EOPNOTSUPP):
                 raise
-            sheet.lacks("pressure", "this kernel keeps no pressure figures. Boot it with psi=1.")
+            batch.lacks("pressure", "this kernel keeps no pressure figures. Boot it with psi=1.")
 
-    def _disks(self, sheet: Sheet) -> None:
+    def _disks(self, batch: SampleBatch) -> None:
         for line in self._read("diskstats").splitlines():
             _, _, device, counts = line.split(None, 3)
             if device not in self._is_disk:
@@ -151,15 +151,15 @@ class HostCollector(Collector):
                 self._is_disk[device] = is_whole and not device.startswith((b"loop", b"ram"))
             if self._is_disk[device]:
                 fields, (read, written, busy) = counts.split(), _disk(device)
-                sheet.add(read, int(fields[2]) * _SECTOR)
-                sheet.add(written, int(fields[6]) * _SECTOR)
-                sheet.add(busy, int(fields[9]) / 1e3)
+                batch.add(read, int(fields[2]) * _SECTOR)
+                batch.add(written, int(fields[6]) * _SECTOR)
+                batch.add(busy, int(fields[9]) / 1e3)
 
-    def _network(self, sheet: Sheet) -> None:
+    def _network(self, batch: SampleBatch) -> None:
         for line in self._read("net/dev").splitlines()[2:]:
             device, _, counts = line.strip().partition(b":")
             # A container's own interface would tell one user of another's traffic, and they come and go.
             if not device.startswith((b"veth", b"cali", b"lxc")):
                 fields, (received, sent) = counts.split(), _interface(device)
-                sheet.add(received, int(fields[0]))
-                sheet.add(sent, int(fields[8]))
+                batch.add(received, int(fields[0]))
+                batch.add(sent, int(fields[8]))

@@ -4,7 +4,7 @@ import mmap
 import os
 from collections.abc import Sequence
 
-from profiler_daemon.collectors.base import Collector, Sheet
+from profiler_daemon.collectors.base import Collector, SampleBatch
 from profiler_daemon.collectors.processes import GONE, Process, read, stat_fields
 from profiler_daemon.records import Series, declare
 
@@ -22,16 +22,16 @@ _WRITTEN = declare("process_written_bytes", "Disk write", "bytes", "counter", "p
 class ProcessCollector(Collector):
     """It runs ten times a second beside a profiled job, where psutil would cost it twice as much."""
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         for process in processes:
             try:
-                values = self._read(process.pid, sheet)
+                values = self._read(process.pid, batch)
             except (PermissionError, IndexError, *GONE):
                 continue
             for series, value in values.items():
-                sheet.add(series, value, process.pid, about=process.pid)
+                batch.add(series, value, process.pid, about=process.pid)
 
-    def _read(self, pid: int, sheet: Sheet) -> dict[Series, float]:
+    def _read(self, pid: int, batch: SampleBatch) -> dict[Series, float]:
         fields = stat_fields(f"/proc/{pid}/stat")
         values = {
             _CPU: (int(fields[11]) + int(fields[12])) / _TICKS,
@@ -41,12 +41,12 @@ class ProcessCollector(Collector):
             _THREADS: int(fields[17]),
         }
         if not _HAS_IO:
-            sheet.lacks("io", "this kernel does not count a process's I/O. It needs CONFIG_TASK_IO_ACCOUNTING.")
+            batch.lacks("io", "this kernel does not count a process's I/O. It needs CONFIG_TASK_IO_ACCOUNTING.")
             return values
         try:
             io = read(f"/proc/{pid}/io").split()
         except PermissionError:
-            sheet.lacks(
+            batch.lacks(
                 "io",
                 "only a process's owner can read /proc/PID/io. "
                 "Give the daemon CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH if you need it.",

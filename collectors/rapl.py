@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from profiler_daemon.collectors.base import Collector, Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import CollectorSettings
 from profiler_daemon.errors import describe
@@ -54,15 +54,15 @@ class RaplCollector(Collector):
                 "this machine shows no RAPL zones (common in VMs). On x86 hardware, try `modprobe intel_rapl_msr`."
             )
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         forbidden = 0
         for zone in self._zones:
             try:
-                sheet.add(zone.series, zone.joules())
+                batch.add(zone.series, zone.joules())
             except PermissionError:
                 forbidden += 1
-                sheet.lacks(zone.name, _FORBIDDEN)
+                batch.lacks(zone.name, _FORBIDDEN)
             except (OSError, ValueError) as error:
-                sheet.lacks(zone.name, f"its energy cannot be read ({describe(error)})")
+                batch.lacks(zone.name, f"its energy cannot be read ({describe(error)})")
         if forbidden == len(self._zones):
             raise UnavailableError(_FORBIDDEN)

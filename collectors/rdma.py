@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from profiler_daemon.collectors.base import Collector, Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import CollectorSettings
 from profiler_daemon.errors import describe
@@ -72,20 +72,20 @@ class _Port:
                 series = declare(f"rdma_{metric.name}", metric.title, metric.unit, "counter", "host", labels=labels)
                 self._counters[f"{self._name}.{metric.name}"] = _Counter(series, folder / file, metric.files[file])
 
-    def sample(self, sheet: Sheet) -> None:
+    def sample(self, batch: SampleBatch) -> None:
         if self._is_down():
-            sheet.lacks(self._name, "its link is down")
+            batch.lacks(self._name, "its link is down")
             return
         for name, counter in self._counters.items():
             try:
                 total = counter.total()
             except (OSError, ValueError) as error:
-                sheet.lacks(name, f"the driver does not offer it ({describe(error)})")
+                batch.lacks(name, f"the driver does not offer it ({describe(error)})")
                 continue
             if total is None:
-                sheet.lacks(name, "its 32-bit counter is full. Reset it with `perfquery -R`.")
+                batch.lacks(name, "its 32-bit counter is full. Reset it with `perfquery -R`.")
             else:
-                sheet.add(counter.series, total)
+                batch.add(counter.series, total)
 
     def _is_down(self) -> bool:
         try:
@@ -99,7 +99,7 @@ class RdmaCollector(Collector):
         super().__init__(settings, roots)
         self._ports: dict[Path, _Port] = {}
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         # Listed each time, because virtual functions come and go with containers.
         folders = sorted(self.roots.sys.glob("class/infiniband/*/ports/*"))
         self._ports = {folder: self._ports.get(folder) or _Port(folder) for folder in folders}
@@ -108,4 +108,4 @@ class RdmaCollector(Collector):
                 "no InfiniBand or RoCE port was found. If there is an adapter, load its RDMA driver, such as mlx5_ib."
             )
         for port in self._ports.values():
-            port.sample(sheet)
+            port.sample(batch)

@@ -16,7 +16,7 @@ from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import EVERYONE, OPERATORS
 from profiler_daemon.collectors.processes import Process, Task
 from profiler_daemon.config.schema import MAX_INTERVAL, HistorySettings
-from profiler_daemon.daemon.hub import Delivery
+from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.peer import Peer
 from profiler_daemon.records import Packet, Series
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from profiler_daemon.collectors.base import Collector, Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.collectors.registry import collector_class
 from profiler_daemon.daemon.runner import DEADLINE, MAX_STUCK
@@ -45,12 +45,12 @@ class IsolatedCollector(Collector):
             self.close()
             raise
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
-        found: Sheet = self._call(processes, DEADLINE)
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
+        found: SampleBatch = self._call(processes, DEADLINE)
         for about, rows in found.rows.items():
             rows.series = list(map(redeclare, rows.series)) or self._series.get(about, [])
         self._series = {about: rows.series for about, rows in found.rows.items()}
-        vars(sheet).update(vars(found))
+        vars(batch).update(vars(found))
 
     def _call(self, request: object, deadline: int) -> Any:
         self._socket.settimeout(deadline / SECOND)
@@ -81,10 +81,10 @@ class IsolatedCollector(Collector):
             self._stuck.append(self._child)
 
 
-def _omit_repeats(sheet: Sheet, sent: dict[int, list[Series]]) -> dict[int, list[Series]]:
+def _omit_repeats(batch: SampleBatch, sent: dict[int, list[Series]]) -> dict[int, list[Series]]:
     """Pickling the declarations costs more than a reading, so rows whose series are the last reading's go without."""
-    whole = {about: rows.series for about, rows in sheet.rows.items()}
-    for about, rows in sheet.rows.items():
+    whole = {about: rows.series for about, rows in batch.rows.items()}
+    for about, rows in batch.rows.items():
         if rows.series == sent.get(about):
             rows.series = []
     return whole
@@ -99,14 +99,14 @@ def main(name: str, fd: int) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             request = pickle.load(requests)
-            sheet = Sheet()
-            reply: Sheet | Exception = sheet
+            batch = SampleBatch()
+            reply: SampleBatch | Exception = batch
             try:
                 if collector is None:
                     collector = collector_class(name)(*request)
                 else:
-                    collector.sample(sheet, request)
-                    sent = _omit_repeats(sheet, sent)
+                    collector.sample(batch, request)
+                    sent = _omit_repeats(batch, sent)
             except Exception as error:
                 reply = (UnavailableError if isinstance(error, UnavailableError) else ProfilerError)(describe(error))
             connection.sendall(pickle.dumps(reply))

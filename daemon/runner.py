@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from profiler_daemon import clock
-from profiler_daemon.collectors.base import Collector, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Collector, SampleBatch, UnavailableError
 from profiler_daemon.collectors.processes import Process, identify
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.errors import describe
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     duration: int
     state: State
     reason: str
-    sheet: Sheet
+    sheet: SampleBatch
     processes: Sequence[Process]
 
 
@@ -83,7 +83,7 @@ class Runner:
             worker.retire()
             self._stuck.append(worker)
             self._worker = None
-            reading = Reading(now, now - since, "failed", f"it hung for over {DEADLINE // SECOND} s", Sheet(), ())
+            reading = Reading(now, now - since, "failed", f"it hung for over {DEADLINE // SECOND} s", SampleBatch(), ())
             self.back_off(reading)
             self._report(reading)
         elif worker is None and self.demand.interval:
@@ -168,27 +168,27 @@ class _Worker(threading.Thread):
 
     def _read(self, processes: Sequence[Process]) -> Reading:
         start = self.busy_since = clock.now()
-        sheet = Sheet()
+        batch = SampleBatch()
         state: State = "ok"
         reason = ""
         try:
             if self._collector is None:
                 self._collector = self._make()
                 start = clock.now()
-            self._collector.sample(sheet, processes)
+            self._collector.sample(batch, processes)
             # Checked after the reading, so that none of it can be of a process that took the pid or changed owner.
-            processes = [each for each in processes if each.pid in sheet.rows and identify(each.pid) == each]
+            processes = [each for each in processes if each.pid in batch.rows and identify(each.pid) == each]
             valid = {process.pid for process in processes}
-            sheet.rows = {about: rows for about, rows in sheet.rows.items() if about <= 0 or about in valid}
+            batch.rows = {about: rows for about, rows in batch.rows.items() if about <= 0 or about in valid}
         except BaseException as error:  # A library may call sys.exit().
-            state, reason, sheet = (
+            state, reason, batch = (
                 "unavailable" if isinstance(error, UnavailableError) else "failed",
                 describe(error),
-                Sheet(),
+                SampleBatch(),
             )
             self._close_collector()
         self.busy_since = 0
-        return Reading(start, clock.now() - start, state, reason, sheet, processes)
+        return Reading(start, clock.now() - start, state, reason, batch, processes)
 
     def _close_collector(self) -> None:
         collector, self._collector = self._collector, None

@@ -20,10 +20,10 @@ from profiler_daemon.daemon import status
 from profiler_daemon.daemon.acceptor import Acceptor
 from profiler_daemon.daemon.budgets import Budgets
 from profiler_daemon.daemon.busy_processes import BusyProcesses
+from profiler_daemon.daemon.collector_scheduler import CollectorScheduler
 from profiler_daemon.daemon.connection import Connection
 from profiler_daemon.daemon.follower_threads import FollowerThreads
 from profiler_daemon.daemon.history import History
-from profiler_daemon.daemon.hub import Hub
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.metrics.endpoint import Endpoint
 from profiler_daemon.daemon.peer import Peer
@@ -42,8 +42,8 @@ from profiler_daemon.daemon.requests import (
 )
 from profiler_daemon.daemon.subscription import Subscription
 from profiler_daemon.daemon.triggers.attached import AttachedJob, Step
-from profiler_daemon.daemon.triggers.desk import Triggers
-from profiler_daemon.daemon.triggers.roster import Roster
+from profiler_daemon.daemon.triggers.trigger_service import TriggerService
+from profiler_daemon.daemon.triggers.job_registry import JobRegistry
 from profiler_daemon.daemon.waits import Waits
 from profiler_daemon.records import Packet
 from profiler_daemon.units import SECOND
@@ -69,15 +69,15 @@ class Server:
         self._history = History()
         self._busy = BusyProcesses(self.loop, self._keep_busy)
         self._threads = FollowerThreads(self.loop)
-        self._hub = Hub(self.loop, self._roots)
-        self._hub.add(self._history)
+        self._scheduler = CollectorScheduler(self.loop, self._roots)
+        self._scheduler.add(self._history)
         self._waits = Waits(self.loop, self._roots)
-        self._roster = Roster(self.loop, self._hub, self._share_spans)
-        self._triggers = Triggers(self.loop, self._hub, self._roster, self._connect_as)
-        self._metrics = Endpoint(self.loop, self._hub, self._waits, self._roster)
+        self._registry = JobRegistry(self.loop, self._scheduler, self._share_spans)
+        self._triggers = TriggerService(self.loop, self._scheduler, self._registry, self._connect_as)
+        self._metrics = Endpoint(self.loop, self._scheduler, self._waits, self._registry)
         self._acceptor = Acceptor(self.loop, listener, self._admit)
-        self.on_tick: list[Callable[[], None]] = [self._hub.supervise, self._history.tick, self._find_busy]
-        self.on_tick += [self._roster.tick, self._triggers.tick, self._waits.tick, self._metrics.tick]
+        self.on_tick: list[Callable[[], None]] = [self._scheduler.supervise, self._history.tick, self._find_busy]
+        self.on_tick += [self._registry.tick, self._triggers.tick, self._waits.tick, self._metrics.tick]
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -91,9 +91,9 @@ class Server:
         self._budgets.limits = settings.limits
         self._history.settings = settings.history
         self._history.tick()
-        self._roster.kineto.configure(settings.kineto)
+        self._registry.kineto.configure(settings.kineto)
         self._triggers.configure(settings)
-        self._hub.configure(settings)
+        self._scheduler.configure(settings)
         self._waits.configure(settings.collectors.ebpf.enabled)
         self._metrics.configure(settings.prometheus)
 
@@ -102,9 +102,9 @@ class Server:
         self._tick()
         self.loop.run()
         self._metrics.close()
-        self._hub.close()
+        self._scheduler.close()
         self._waits.close()
-        self._roster.kineto.close()
+        self._registry.kineto.close()
 
     def shut_down(self) -> None:
         """Give each subscriber its last records, then stop."""
@@ -128,7 +128,7 @@ class Server:
         busy = busy if self.settings.history.duration else []
         if set(busy) != set(self._history.busy):
             self._history.busy = busy
-            self._hub.pace()
+            self._scheduler.pace()
 
     def _find_busy(self) -> None:
         wanted = self.settings.history
@@ -177,7 +177,7 @@ class Server:
         elif isinstance(request, Trace):
             self._trace(connection, request)
         elif isinstance(request, Attach):
-            self._roster.attach(connection, request)
+            self._registry.attach(connection, request)
         elif isinstance(request, Captures):
             self._triggers.answer(connection, request)
         elif isinstance(request, Recall):
@@ -185,7 +185,9 @@ class Server:
         elif isinstance(request, Status):
             asked = request.pid and _target(connection, request.pid)
             answer = functools.partial(self._status, connection, request, asked or None)
-            self._hub.refresh(lambda: self._busy.refresh(self.settings.history.processes, answer), age=records.FOREVER)
+            self._scheduler.refresh(
+                lambda: self._busy.refresh(self.settings.history.processes, answer), age=records.FOREVER
+            )
         else:
             raise RefusedError("bad_request", "send `attach` first.")
 
@@ -200,11 +202,11 @@ class Server:
         peer = connection.peer
         self._budgets.check_subscription(peer)
         subscription = connection.holder = Subscription(
-            *(request, target, connection, self._hub, self.loop, self.settings, self._roots, self._waits),
+            *(request, target, connection, self._scheduler, self.loop, self.settings, self._roots, self._waits),
             self._threads,
             lambda: self._budgets.spare(peer),
         )
-        subscription.before_leaving = self._roster.catch_up
+        subscription.before_leaving = self._registry.catch_up
         subscription.start()
         return subscription
 
@@ -212,7 +214,7 @@ class Server:
         process = connection.peer.target_by_key(request.key) if request.key else _target(connection, request.pid)
         if request.folder != "/tmp" and connection.peer.uid not in (0, process.owner):
             raise RefusedError("not_yours", "only a job's owner chooses the folder that it writes to.")
-        self._roster.capture(
+        self._registry.capture(
             request, process, lambda: self._subscribe(connection, Subscribe(events=request.events), process)
         )
 
@@ -237,11 +239,13 @@ class Server:
         except RefusedError as error:  # History holds processes that have gone, also under a pid that is now another's.
             if not (pid and error.code != "bad_request" and self._history.has_seen(pid, connection.peer)):
                 raise
-        self._hub.refresh(lambda: connection.stream(self._history.replay(connection.peer, request.last, pid)))
+        self._scheduler.refresh(lambda: connection.stream(self._history.replay(connection.peer, request.last, pid)))
 
     def _status(self, connection: Connection, request: Status, asked: Process | None) -> None:
         record = status.of_daemon(
-            status.Parts(self._hub, self._waits, self._history, self._roster, self._triggers.rules, self._metrics),
+            status.Parts(
+                self._scheduler, self._waits, self._history, self._registry, self._triggers.rules, self._metrics
+            ),
             connection.peer,
             started=self._started,
             clients=len(self._budgets) - 1,

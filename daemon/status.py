@@ -10,12 +10,12 @@ from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.collectors.registry import COLLECTORS
 from profiler_daemon.config.schema import Settings
+from profiler_daemon.daemon.collector_scheduler import TURNED_OFF, CollectorScheduler
 from profiler_daemon.daemon.history import History
-from profiler_daemon.daemon.hub import TURNED_OFF, Hub
 from profiler_daemon.daemon.metrics.endpoint import Endpoint
 from profiler_daemon.daemon.peer import Peer
 from profiler_daemon.daemon.runner import Runner
-from profiler_daemon.daemon.triggers.roster import Roster
+from profiler_daemon.daemon.triggers.job_registry import JobRegistry
 from profiler_daemon.daemon.triggers.rules import Rules
 from profiler_daemon.daemon.waits import NAME as EBPF
 from profiler_daemon.daemon.waits import Waits
@@ -23,10 +23,10 @@ from profiler_daemon.records import Record
 
 
 class Parts(NamedTuple):
-    hub: Hub
+    scheduler: CollectorScheduler
     waits: Waits
     history: History
-    roster: Roster
+    registry: JobRegistry
     rules: Rules
     metrics: Endpoint
 
@@ -43,8 +43,8 @@ def of_daemon(
     asked: Process | None,
     settings: Settings | None,
 ) -> Record:
-    jobs = {process: {"kind": "followed"} for process in followed} | parts.roster.describe()
-    kineto = parts.roster.kineto
+    jobs = {process: {"kind": "followed"} for process in followed} | parts.registry.describe()
+    kineto = parts.registry.kineto
     record = {
         "type": "status",
         "software": __version__,
@@ -52,9 +52,9 @@ def of_daemon(
         "uptime_ns": clock.now() - started,
         "clients": clients,
         "config_error": config_error or None,
-        "collectors": of_collectors(parts.hub, parts.waits),
+        "collectors": of_collectors(parts.scheduler, parts.waits),
         "history": of_history(parts.history, peer),
-        "lost_steps": parts.roster.lost_steps(peer),
+        "lost_steps": parts.registry.lost_steps(peer),
         "jobs": of_processes(jobs, peer),
         "busy": of_processes({each: {} for each in busy}, peer),
         "kineto": {"state": kineto.state, "reason": kineto.reason or None},
@@ -69,8 +69,8 @@ def of_daemon(
     return record
 
 
-def of_collectors(hub: Hub, waits: Waits) -> Record:
-    return {name: _of_collector(hub.runners.get(name)) for name in COLLECTORS} | {EBPF: waits.status()}
+def of_collectors(scheduler: CollectorScheduler, waits: Waits) -> Record:
+    return {name: _of_collector(scheduler.runners.get(name)) for name in COLLECTORS} | {EBPF: waits.status()}
 
 
 def _of_collector(runner: Runner | None) -> Record:

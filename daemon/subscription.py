@@ -16,10 +16,10 @@ from profiler_daemon.collectors.shedding import ThreadLimits
 from profiler_daemon.collectors.tree import Tree
 from profiler_daemon.config.schema import MAX_INTERVAL, MIN_INTERVAL, Settings
 from profiler_daemon.daemon import losses
+from profiler_daemon.daemon.collector_scheduler import CollectorScheduler, Delivery
 from profiler_daemon.daemon.connection import Connection
 from profiler_daemon.daemon.follower_threads import FollowerThreads
 from profiler_daemon.daemon.following import Following
-from profiler_daemon.daemon.hub import Delivery, Hub
 from profiler_daemon.daemon.loop import Loop, Timer
 from profiler_daemon.daemon.readiness import Readiness
 from profiler_daemon.daemon.requests import RefusedError, Subscribe
@@ -41,7 +41,7 @@ class Subscription:
         request: Subscribe,
         target: Process | None,
         connection: Connection,
-        hub: Hub,
+        scheduler: CollectorScheduler,
         loop: Loop,
         settings: Settings,
         roots: Roots,
@@ -61,7 +61,7 @@ class Subscription:
         self.request = request
         self.is_waiting = True
         self.is_job = not request.thread_times  # Being watched by `top` makes a process no job.
-        self._hub, self._loop, self._roots, self._threads, self._spare = hub, loop, roots, threads, spare
+        self._scheduler, self._loop, self._roots, self._threads, self._spare = scheduler, loop, roots, threads, spare
         self._readiness = Readiness(connection, loop, self._say)
         self._feed = WaitFeed(waits, connection, self._say)
         self._state_dir = Path(settings.state_dir or default_folder())
@@ -128,10 +128,10 @@ class Subscription:
 
     def _opened(self, has_states: bool) -> None:
         is_held = self._feed.start(self._state_dir, self._readiness.release, has_states=has_states)
-        self._say(self._hub.trouble())
-        self._hub.add(self)
+        self._say(self._scheduler.trouble())
+        self._scheduler.add(self)
         # A daemon that was started for this job has not read its devices yet.
-        self._readiness.wait_for(filter(self.interval_for, self._hub.starting()), is_held=is_held)
+        self._readiness.wait_for(filter(self.interval_for, self._scheduler.starting()), is_held=is_held)
         callbacks, self._when_open = self._when_open or [], None
         for callback in callbacks:
             if not self._stopping:
@@ -163,7 +163,7 @@ class Subscription:
         self._readiness.announce()
         self._take(last)
         # One more reading closes the last interval of every track.
-        self._awaited = self._hub.pace(at_once=self)
+        self._awaited = self._scheduler.pace(at_once=self)
         if self._feed.finish(lambda: self._arrived(EBPF)):
             self._awaited.add(EBPF)
         self._timer = self._loop.call_later(_LAST_READING_WAIT if self._awaited else 0, self._end)
@@ -219,7 +219,7 @@ class Subscription:
         elif not self._stopping and (self._followed != followed or (self.is_waiting and is_per_op)):
             # It is polled anyway, so readings can go out with the next poll, in one wake-up of the loop.
             self.is_waiting = not is_per_op
-            self._hub.pace()
+            self._scheduler.pace()
 
     def _take(self, polled: Polled) -> None:
         self._feed.poll()
@@ -249,7 +249,7 @@ class Subscription:
         if self._follower:
             self._follower.close()
         self._feed.close()
-        self._hub.remove(self)
+        self._scheduler.remove(self)
 
 
 def _descriptors(spare: Cost) -> int:

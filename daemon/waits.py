@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from profiler_daemon import clock
 from profiler_daemon.collectors.base import Roots
-from profiler_daemon.daemon.hub import TURNED_OFF
+from profiler_daemon.daemon.collector_scheduler import TURNED_OFF
 from profiler_daemon.daemon.loop import Loop, Timer
 from profiler_daemon.errors import describe
 from profiler_daemon.records import Record
@@ -16,8 +16,8 @@ from profiler_daemon.units import MILLISECOND, MINUTE, SECOND
 
 if TYPE_CHECKING:  # A resting daemon imports none of it.
     from profiler_daemon.collectors.ebpf.batch import Batch
+    from profiler_daemon.collectors.ebpf.child_process import ChildProcess
     from profiler_daemon.collectors.ebpf.feed import Feed
-    from profiler_daemon.collectors.ebpf.link import Link
     from profiler_daemon.collectors.ebpf.probe import Compilation, Probe
 
 NAME = "ebpf"
@@ -138,17 +138,17 @@ class Waits:
 
     def _close_probe(self) -> None:
         if self._probe:
-            self._end(self._probe.link)
+            self._end(self._probe.process)
         self._probe = None
 
     def _close_compilation(self) -> None:
         if self._compilation:
-            self._end(self._compilation.link)
+            self._end(self._compilation.process)
         self._compilation = None
 
-    def _end(self, link: "Link") -> None:
-        link.close()
-        self._dying.append(link.child.thread)
+    def _end(self, process: "ChildProcess") -> None:
+        process.close()
+        self._dying.append(process.supervisor.thread)
 
     def _start(self) -> None:
         if self._probe or not self._feeds or not self._is_enabled or clock.now() < self._retry_at:

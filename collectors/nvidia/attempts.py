@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.base import SampleBatch
 from profiler_daemon.collectors.nvidia.binding import pynvml
 from profiler_daemon.units import MINUTE, SECOND
 
@@ -33,13 +33,13 @@ class Attempts:
     def is_due(self, metric: str, now: int) -> bool:
         return self._retry_at.get(metric, now) <= now
 
-    def run(self, metric: str, read: Callable[[Sheet], None], sheet: Sheet, now: int) -> None:
+    def run(self, metric: str, read: Callable[[SampleBatch], None], batch: SampleBatch, now: int) -> None:
         if metric in self._retry_at:
             if now < self._retry_at[metric]:
                 return
             self.forget(metric)
         try:
-            read(sheet)
+            read(batch)
         except pynvml.NVMLError as error:
             self.fail(metric, error.value, now)
 
@@ -57,6 +57,6 @@ class Attempts:
         if self._retry_at.pop(metric, None) is not None:
             del self._reasons[f"gpu{self._index}.{metric}"]
 
-    def report(self, sheet: Sheet) -> None:
+    def report(self, batch: SampleBatch) -> None:
         for name, reason in self._reasons.items():
-            sheet.lacks(name, reason)
+            batch.lacks(name, reason)

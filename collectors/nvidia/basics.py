@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.base import SampleBatch
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import is_lasting
 from profiler_daemon.collectors.nvidia.binding import pynvml
@@ -75,7 +75,7 @@ class Basics:
         sensor = pynvml.NVML_TEMPERATURE_GPU
         versioned = hasattr(pynvml, "nvmlDeviceGetTemperatureV1")
         self._get_celsius = _either(bound("TemperatureV1", sensor) if versioned else None, bound("Temperature", sensor))
-        self.readers: dict[str, Callable[[Sheet], None]] = {
+        self.readers: dict[str, Callable[[SampleBatch], None]] = {
             "utilization": self._utilization,
             "memory": self._memory,
             "energy": self._energy,
@@ -91,38 +91,38 @@ class Basics:
             return SECOND if tuple(pynvml.nvmlDeviceGetCudaComputeCapability(self._handle)) > (8, 0) else 0
         return 0
 
-    def power(self, sheet: Sheet) -> None:
+    def power(self, batch: SampleBatch) -> None:
         """For a driver that has no instant reading."""
-        sheet.add(self._watts, pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1e3, self._key)
+        batch.add(self._watts, pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1e3, self._key)
 
-    def _utilization(self, sheet: Sheet) -> None:
+    def _utilization(self, batch: SampleBatch) -> None:
         rates = pynvml.nvmlDeviceGetUtilizationRates(self._handle)
-        sheet.add(self._busy, rates.gpu / 100, self._key)
-        sheet.add(self._memory_busy, rates.memory / 100, self._key)
+        batch.add(self._busy, rates.gpu / 100, self._key)
+        batch.add(self._memory_busy, rates.memory / 100, self._key)
 
-    def _memory(self, sheet: Sheet) -> None:
+    def _memory(self, batch: SampleBatch) -> None:
         memory = self._get_memory()
-        sheet.add(self._used, memory.used, self._key)
-        sheet.add(self._total, memory.total, self._key)
+        batch.add(self._used, memory.used, self._key)
+        batch.add(self._total, memory.total, self._key)
 
-    def _energy(self, sheet: Sheet) -> None:
-        sheet.add(self._joules, pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle) / 1e3, self._key)
+    def _energy(self, batch: SampleBatch) -> None:
+        batch.add(self._joules, pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle) / 1e3, self._key)
 
-    def _sm_clock(self, sheet: Sheet) -> None:
-        sheet.add(self._sm_hertz, pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_SM) * 1e6, self._key)
+    def _sm_clock(self, batch: SampleBatch) -> None:
+        batch.add(self._sm_hertz, pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_SM) * 1e6, self._key)
         if self._max_megahertz:
-            sheet.add(self._max_hertz, self._max_megahertz * 1e6, self._key)
+            batch.add(self._max_hertz, self._max_megahertz * 1e6, self._key)
         else:
-            sheet.lacks(f"{self._key}.max_clock", "the driver does not give it.")
+            batch.lacks(f"{self._key}.max_clock", "the driver does not give it.")
 
-    def _memory_clock(self, sheet: Sheet) -> None:
+    def _memory_clock(self, batch: SampleBatch) -> None:
         megahertz = pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_MEM)
-        sheet.add(self._memory_hertz, megahertz * 1e6, self._key)
+        batch.add(self._memory_hertz, megahertz * 1e6, self._key)
 
-    def _temperature(self, sheet: Sheet) -> None:
-        sheet.add(self._celsius, self._get_celsius(), self._key)
+    def _temperature(self, batch: SampleBatch) -> None:
+        batch.add(self._celsius, self._get_celsius(), self._key)
 
-    def _throttling(self, sheet: Sheet) -> None:
+    def _throttling(self, batch: SampleBatch) -> None:
         reasons = self._get_reasons()
         for series, bits in self._flags:
-            sheet.add(series, 1.0 if reasons & bits else 0.0, self._key)
+            batch.add(series, 1.0 if reasons & bits else 0.0, self._key)

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from profiler_daemon import clock
-from profiler_daemon.collectors.base import Collector, Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import Attempts
 from profiler_daemon.collectors.nvidia.basics import Basics, utilization_window
@@ -42,12 +42,12 @@ class NvidiaCollector(Collector):
         self._lock, self._is_closed = threading.Lock(), threading.Event()
         threading.Thread(target=self._close_when_idle, name="nvidia-idle", daemon=True).start()
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         with self._lock:
             if session := self._session or self._reopen(_REOPEN_WAIT):
-                session.read(sheet, {process.pid for process in processes})
+                session.read(batch, {process.pid for process in processes})
             else:
-                sheet.lacks("start", "NVML was closed while idle, and the driver is still waking the GPUs.")
+                batch.lacks("start", "NVML was closed while idle, and the driver is still waking the GPUs.")
             self._read_at = clock.now()
 
     def _reopen(self, patience: int) -> "_Session | None":
@@ -97,10 +97,10 @@ class _Session:
             self.close()
             raise
 
-    def read(self, sheet: Sheet, pids: set[int]) -> None:
+    def read(self, batch: SampleBatch, pids: set[int]) -> None:
         now = clock.now()
         for slot in self._slots:
-            slot.read(sheet, pids, now)
+            slot.read(batch, pids, now)
 
     def close(self) -> None:
         for slot in self._slots:
@@ -117,17 +117,17 @@ class _Slot:
         self.gpu: _Gpu | None = None
         self._index, self._attempts = index, Attempts(index)
         # Waking a GPU can take seconds, which a collector's start is allowed and a reading is not.
-        self._attempts.run("device", self._open, Sheet(), clock.now())
+        self._attempts.run("device", self._open, SampleBatch(), clock.now())
 
-    def _open(self, sheet: Sheet) -> None:
+    def _open(self, batch: SampleBatch) -> None:
         self.gpu = _Gpu(self._index, self._attempts)
 
-    def read(self, sheet: Sheet, pids: set[int], now: int) -> None:
+    def read(self, batch: SampleBatch, pids: set[int], now: int) -> None:
         if self.gpu is None:
-            self._attempts.run("device", self._open, sheet, now)
+            self._attempts.run("device", self._open, batch, now)
         if self.gpu:
-            self.gpu.read(sheet, pids, now)
-        self._attempts.report(sheet)
+            self.gpu.read(batch, pids, now)
+        self._attempts.report(batch)
 
 
 class _Gpu:
@@ -145,18 +145,18 @@ class _Gpu:
         self._xids = Xids(device, handle)
         self._readers = self._basics.readers | {"gpm": self._gpm.read, "xid": self._xids.read}
 
-    def read(self, sheet: Sheet, pids: set[int], now: int) -> None:
+    def read(self, batch: SampleBatch, pids: set[int], now: int) -> None:
         attempts = self._attempts
         for metric, read in self._readers.items():
-            attempts.run(metric, read, sheet, now)
-        self._xids.add_codes(sheet)
-        self._fields.read(sheet, now)
+            attempts.run(metric, read, batch, now)
+        self._xids.add_codes(batch)
+        self._fields.read(batch, now)
         if attempts.is_due(INSTANT_POWER, now):
             attempts.forget("power")
         else:
-            attempts.run("power", self._basics.power, sheet, now)
+            attempts.run("power", self._basics.power, batch, now)
         if pids:
-            self._usage.read(sheet, pids, now)
+            self._usage.read(batch, pids, now)
 
     def close(self) -> None:
         for part in (self._gpm, self._xids):

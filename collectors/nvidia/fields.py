@@ -4,7 +4,7 @@ import ctypes
 import struct
 from dataclasses import dataclass
 
-from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.base import SampleBatch
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import Attempts
 from profiler_daemon.collectors.nvidia.binding import pynvml
@@ -64,7 +64,7 @@ class Fields:
         self._request = b"".join(_REQUEST.pack(field.id, field.scope) for field in fields)
         self._buffer = ctypes.create_string_buffer(len(self._request))
 
-    def read(self, sheet: Sheet, now: int) -> None:
+    def read(self, batch: SampleBatch, now: int) -> None:
         attempts = self._attempts
         if len(self._asked) < len(self._fields):
             self._ask_for([field for field in self._fields if attempts.is_due(field.metric, now)])
@@ -84,4 +84,4 @@ class Fields:
                 self._asked = []
             else:
                 (value,) = _VALUE_TYPES[kind](data)
-                sheet.add(field.series, field.unwrap(int(value)) if field.wraps else value * field.scale, self._key)
+                batch.add(field.series, field.unwrap(int(value)) if field.wraps else value * field.scale, self._key)

@@ -5,7 +5,7 @@ import struct
 from typing import Any
 
 from profiler_daemon import clock
-from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.base import SampleBatch
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import Attempts
 from profiler_daemon.collectors.nvidia.binding import pynvml
@@ -36,7 +36,7 @@ class Gpm:
         for slot, metric in enumerate(_METRICS):
             self._query.metrics[slot].metricId = metric
 
-    def read(self, sheet: Sheet) -> None:
+    def read(self, batch: SampleBatch) -> None:
         if not self._samples and not pynvml.nvmlGpmQueryDeviceSupport(self._handle).isSupportedDevice:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
         while len(self._samples) < 2:
@@ -61,7 +61,7 @@ class Gpm:
                 self._attempts.fail(name, status or pynvml.NVML_ERROR_NO_DATA, now)
             else:
                 self._attempts.forget(name)
-                sheet.add(series, percent / 100, self._device.index)
+                batch.add(series, percent / 100, self._device.index)
 
     def _fit_window(self, elapsed: int) -> None:
         """Each window is a new series, so jitter must not change it."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.base import SampleBatch
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.attempts import Attempts
 from profiler_daemon.collectors.nvidia.binding import pynvml
@@ -19,13 +19,13 @@ class Usage:
         self._present: set[int] = set()
         self._seen_until = 0
 
-    def read(self, sheet: Sheet, pids: set[int], now: int) -> None:
+    def read(self, batch: SampleBatch, pids: set[int], now: int) -> None:
         self._followed, self._present = pids, set()
-        self._attempts.run("process_memory", self._memory, sheet, now)
+        self._attempts.run("process_memory", self._memory, batch, now)
         if self._present:
-            self._attempts.run("process_utilization", self._utilization, sheet, now)
+            self._attempts.run("process_utilization", self._utilization, batch, now)
 
-    def _memory(self, sheet: Sheet) -> None:
+    def _memory(self, batch: SampleBatch) -> None:
         sizes: dict[int, list[Any]] = {}  # Under MIG a process is listed once for each instance.
         for process in pynvml.nvmlDeviceGetComputeRunningProcesses_v3(self._handle):
             if process.pid in self._followed:
@@ -34,9 +34,9 @@ class Usage:
         for pid, parts in sizes.items():
             if None in parts:
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_DATA)
-            sheet.add(self._bytes, sum(parts), pid, about=pid)
+            batch.add(self._bytes, sum(parts), pid, about=pid)
 
-    def _utilization(self, sheet: Sheet) -> None:
+    def _utilization(self, batch: SampleBatch) -> None:
         try:
             samples = pynvml.nvmlDeviceGetProcessUtilization(self._handle, self._seen_until)
         except pynvml.NVMLError as error:
@@ -48,4 +48,4 @@ class Usage:
             self._seen_until = max(self._seen_until, stamp)
             latest[pid] = percent
         for pid in self._present.intersection(latest):
-            sheet.add(self._busy, latest[pid] / 100, pid, about=pid)
+            batch.add(self._busy, latest[pid] / 100, pid, about=pid)

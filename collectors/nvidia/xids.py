@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.base import SampleBatch
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.nvidia.binding import pynvml
 
@@ -18,7 +18,7 @@ class Xids:
         self._queue: Any = None
         self._is_registered = False
 
-    def read(self, sheet: Sheet) -> None:
+    def read(self, batch: SampleBatch) -> None:
         if self._queue is None:
             self._queue = pynvml.nvmlEventSetCreate()
         if not self._is_registered:
@@ -30,13 +30,13 @@ class Xids:
         except pynvml.NVMLError as error:
             if error.value != pynvml.NVML_ERROR_TIMEOUT:
                 raise
-        sheet.add(self._total, sum(self._counts.values()), self._device.index)
+        batch.add(self._total, sum(self._counts.values()), self._device.index)
 
-    def add_codes(self, sheet: Sheet) -> None:
+    def add_codes(self, batch: SampleBatch) -> None:
         """Apart from `read`, because the Xid that tells why a GPU was lost matters most once its calls fail."""
         for code, count in self._counts.items():
             series = self._device.series("xid_seen_events", "Xid errors seen", "events", xid=str(code))
-            sheet.add(series, count, self._device.index)
+            batch.add(series, count, self._device.index)
 
     def close(self) -> None:
         if self._queue is not None:

@@ -66,9 +66,9 @@ def attempt(attr: abi.Attr, pid: int = 0, cpu: int = -1) -> OSError | None:
 def before_closing(attr: abi.Attr) -> None:
     """Makes closing that event quick, which for a tracepoint it otherwise is not."""
     if attr.type == abi.TYPE_TRACEPOINT:
-        from profiler_daemon.collectors.perf import lingering
+        from profiler_daemon.collectors.perf import deferred_close
 
-        lingering.hold(attr)
+        deferred_close.hold(attr)
 
 
 def why_forbidden() -> str | None:

@@ -4,7 +4,7 @@ import msgspec
 
 from profiler_daemon import clock, records
 from profiler_daemon.collectors.assignment import NO_DESCRIPTORS, Assignment
-from profiler_daemon.collectors.base import EVERYONE, Cost, Emit, Roots, Rows, Sheet, UnavailableError
+from profiler_daemon.collectors.base import EVERYONE, Cost, Emit, Roots, Rows, SampleBatch, UnavailableError
 from profiler_daemon.collectors.perf import access
 from profiler_daemon.collectors.perf.counters import NEVER_RAN, plan_groups
 from profiler_daemon.collectors.perf.encoding import online_cpus
@@ -101,20 +101,20 @@ class HostFollower:
                 self._refusal = str(error)
 
     def poll(self, final: bool = False) -> None:
-        sheet, time = Sheet(), clock.now()
+        batch, time = SampleBatch(), clock.now()
         try:
             if self._collector:
-                self._collector.sample(sheet, ())
+                self._collector.sample(batch, ())
         except OSError as error:
             self._refusal = access.explain(error)
             self.close()
-        refusal = self._refusal or sheet.unavailable.get("host_wide")
-        reasons = dict.fromkeys(self._events, refusal) if refusal else sheet.unavailable
+        refusal = self._refusal or batch.unavailable.get("host_wide")
+        reasons = dict.fromkeys(self._events, refusal) if refusal else batch.unavailable
         for name in reasons.keys() - self._said:
             self._said.add(name)
             self._emit(records.packet(records.unavailable(name, reasons[name])))
-        if EVERYONE in sheet.rows:
-            self._emit(sheet.rows[EVERYONE].packet(time))
+        if EVERYONE in batch.rows:
+            self._emit(batch.rows[EVERYONE].packet(time))
 
     def cost(self) -> Cost:
         return Cost(self._cost if self._collector else 0)

@@ -12,10 +12,10 @@ from profiler_daemon.collectors.perf import abi, access, strategy
 from profiler_daemon.collectors.perf.counters import plan_groups
 from profiler_daemon.collectors.perf.encoding import online_cpus
 from profiler_daemon.collectors.perf.ring import Other
+from profiler_daemon.collectors.perf.ring_strategies import CpuTap, InheritedTap, Tap, ThreadTap
 from profiler_daemon.collectors.perf.sampler import Sampler
-from profiler_daemon.collectors.perf.sieve import Sieve
 from profiler_daemon.collectors.perf.streams import SWITCH_STREAM, TASK_STREAM, TASKS, Batch, stamped
-from profiler_daemon.collectors.perf.taps import CpuTap, InheritedTap, Tap, ThreadTap
+from profiler_daemon.collectors.perf.tid_filter import TidFilter
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.errors import describe
 from profiler_daemon.records import FOREVER, THREAD_STATE, THREAD_STATES, declare
@@ -68,7 +68,7 @@ class PerfFollower:
         self._sampler = Sampler(groups, job.settings.sample_period, job.emit)
         self._ended: dict[int, int] = {}  # When each thread ended whose last records may still be in a ring.
         self._early: list[Other] = []
-        self._sieve = Sieve(())
+        self._tid_filter = TidFilter(())
         self._births = 0
         self._deferred: dict[int, Callable[[], None]] = {}
         self._strays: set[int] = set()
@@ -169,7 +169,7 @@ class PerfFollower:
     def _receive(self, batches: list[Batch]) -> None:
         """The tap calls this, also from its watcher and on another subscription's behalf, so it must not raise."""
         try:
-            lingering, self._ended = self._ended, {}
+            ended_earlier, self._ended = self._ended, {}
             tasks = [batch for batch in batches if batch.stream == TASKS]
             self._follow_tasks([other for batch in tasks for other in batch.others])
             if not isinstance(self._tap, CpuTap):
@@ -177,7 +177,7 @@ class PerfFollower:
                 return
             if any(batch.losses for batch in tasks):
                 self._end_invisible()
-            ended = lingering | self._ended
+            ended = ended_earlier | self._ended
             self._forward(self._own_part(batch, ended) for batch in batches)
         except Exception as error:
             self._failure = error
@@ -186,9 +186,9 @@ class PerfFollower:
         """A CPU's events go on recording a task after a setuid exec, but the kernel marks that with an exit record."""
         threads = self._tree.threads
         if not ended:
-            if self._sieve.tids != threads.keys():
-                self._sieve = Sieve(threads)
-            return batch.only(self._sieve.mask(batch.tids))
+            if self._tid_filter.tids != threads.keys():
+                self._tid_filter = TidFilter(threads)
+            return batch.only(self._tid_filter.mask(batch.tids))
         rows = zip(batch.tids, batch.times, strict=True)
         return batch.only(bytes([tid in threads or time <= ended.get(tid, 0) for tid, time in rows]))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from profiler_daemon import clock
 from profiler_daemon.cgroups import find_mounts
-from profiler_daemon.collectors.base import OPERATORS, Collector, Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import OPERATORS, Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.perf import abi, access
 from profiler_daemon.collectors.perf.counters import NEVER_RAN, Counters, Group, plan_groups
 from profiler_daemon.collectors.perf.encoding import online_cpus
@@ -88,8 +88,8 @@ class PerfCollector(Collector):
         mounts = find_mounts(roots.proc) if settings.cgroups else {}
         self._cgroup_mount = mounts.get("perf_event") or mounts.get("")
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
-        sheet.unavailable |= self._unavailable
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
+        batch.unavailable |= self._unavailable
         if not self._groups:
             return
         online = online_cpus(self.roots.sys)
@@ -98,18 +98,18 @@ class PerfCollector(Collector):
             for cpu, counts in self._host.read(online).items():
                 for name, count in counts.items():
                     self._last_counted[name] = now
-                    sheet.add(self._series[name], count, cpu)
+                    batch.add(self._series[name], count, cpu)
             for name, time in self._last_counted.items():
                 if now - time > _LONGEST_TURN:
-                    sheet.lacks(name, NEVER_RAN)
+                    batch.lacks(name, NEVER_RAN)
         for path in self._cgroups:
             try:
-                self._sample_cgroup(path, online, sheet)
+                self._sample_cgroup(path, online, batch)
             except OSError as error:
                 self._close_cgroup(path)
-                sheet.lacks(f"cgroup {path}", f"{error.strerror}. Check collectors.perf.cgroups.")
+                batch.lacks(f"cgroup {path}", f"{error.strerror}. Check collectors.perf.cgroups.")
 
-    def _sample_cgroup(self, path: str, online: frozenset[int], sheet: Sheet) -> None:
+    def _sample_cgroup(self, path: str, online: frozenset[int], batch: SampleBatch) -> None:
         if self._cgroup_mount is None:
             raise OSError(errno.ENOENT, "no cgroup file system with perf_event is mounted")
         folder = self._cgroup_mount.point / path.removeprefix(str(self._cgroup_mount.point)).lstrip("/")
@@ -125,9 +125,9 @@ class PerfCollector(Collector):
             if not encoding.per_thread:
                 continue
             if (total := per_cpu.total(name)) is None:
-                sheet.lacks(f"{name} of cgroup {path}", NEVER_RAN)
+                batch.lacks(f"{name} of cgroup {path}", NEVER_RAN)
             else:
-                sheet.add(encoding.series("counter", "host", labels=(("cgroup", path),)), total, about=OPERATORS)
+                batch.add(encoding.series("counter", "host", labels=(("cgroup", path),)), total, about=OPERATORS)
 
     def _close_cgroup(self, path: str) -> None:
         if entry := self._cgroups[path]:

@@ -19,8 +19,8 @@ from profiler_daemon.collectors.base import Emit, UnavailableError
 from profiler_daemon.collectors.perf import abi
 from profiler_daemon.collectors.perf.counters import NEVER_RAN, Group, Reading, open_group, read_group
 from profiler_daemon.collectors.perf.ring import Ring, split
+from profiler_daemon.collectors.perf.ring_strategies import NO_LOCKED_MEMORY
 from profiler_daemon.collectors.perf.streams import Loss, LossLedger
-from profiler_daemon.collectors.perf.taps import NO_LOCKED_MEMORY
 from profiler_daemon.units import KIB, SECOND
 
 _FIRST_VALUE = 4  # In a reading, after the member count, the two times and the timer.

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from profiler_daemon.collectors.assignment import NO_DESCRIPTORS, Assignment
 from profiler_daemon.collectors.base import UnavailableError
 from profiler_daemon.collectors.perf import access, heap
+from profiler_daemon.collectors.perf.ring_strategies import CpuTap, InheritedTap, RingMemory, Tap, ThreadTap
 from profiler_daemon.collectors.perf.streams import Stream
-from profiler_daemon.collectors.perf.taps import CpuTap, InheritedTap, RingMemory, Tap, ThreadTap
 from profiler_daemon.collectors.processes import read_task
 
 _ATTEMPTS = 4

@@ -10,7 +10,7 @@ from profiler_daemon import clock
 from profiler_daemon.collectors.perf import abi, access
 from profiler_daemon.collectors.perf.encoding import Encoding
 from profiler_daemon.collectors.perf.ring import Other, Ring, column, split
-from profiler_daemon.collectors.perf.sieve import select
+from profiler_daemon.collectors.perf.tid_filter import select
 from profiler_daemon.records import BLOCKED, ON_CPU, RUNNABLE, THREAD_STATE
 from profiler_daemon.units import KIB, MIB
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from profiler_daemon.collectors.base import Collector, Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.devices import Device
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.collectors.tpu import probe
@@ -49,36 +49,36 @@ class TpuCollector(Collector):
         self._services = [Service(port) for port in probe.ports(settings)]
         self._seen: set[tuple[int, int]] = set()
 
-    def sample(self, sheet: Sheet, processes: Sequence[Process]) -> None:
+    def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         for service in self._services:  # All at once, so that stuck ones share one deadline.
             service.ask(_METRICS)
         for service in self._services:
             answers, failures = service.collect()
             if not answers:
                 cause = next(iter(failures.values()))
-                sheet.lacks(str(service.port), f"no runtime answers on this port ({cause}). It does while a job runs.")
+                batch.lacks(str(service.port), f"no runtime answers on this port ({cause}). It does while a job runs.")
                 continue
             for source, cause in failures.items():
-                sheet.lacks(f"{service.port}.{_METRICS[source].name}", f"the runtime does not report it ({cause})")
+                batch.lacks(f"{service.port}.{_METRICS[source].name}", f"the runtime does not report it ({cause})")
             if _DUTY_CYCLE in answers:
                 cores = sorted(answers.get(_TOTAL) or answers.get(_USED) or ())
                 answers[_DUTY_CYCLE] = _by_core(answers[_DUTY_CYCLE], cores)
             for source, values in answers.items():
-                self._add(sheet, service.port, _METRICS[source], values)
+                self._add(batch, service.port, _METRICS[source], values)
 
-    def _add(self, sheet: Sheet, port: int, metric: _Metric, values: dict[int, float]) -> None:
+    def _add(self, batch: SampleBatch, port: int, metric: _Metric, values: dict[int, float]) -> None:
         # With a runtime for each chip, each may call its own device 0.
         label = str(port) if len(self._services) > 1 else ""
         for index, value in sorted(values.items()):
             if not 0 <= value <= (100 if metric.unit == "ratio" else 1 << 63):
-                sheet.lacks(f"{port}.{metric.name}", "the runtime reported an impossible value")
+                batch.lacks(f"{port}.{metric.name}", "the runtime reported an impossible value")
             elif (port, index) not in self._seen and len(self._seen) >= MAX_DEVICES:
-                sheet.lacks(f"{port}.devices", f"only the first {MAX_DEVICES} are read")
+                batch.lacks(f"{port}.devices", f"only the first {MAX_DEVICES} are read")
             else:
                 self._seen.add((port, index))
                 device = Device("tpu", index)
                 series = device.series(metric.name, metric.title, metric.unit, window=metric.window, port=label)
-                sheet.add(series, value / 100 if metric.unit == "ratio" else value, index)
+                batch.add(series, value / 100 if metric.unit == "ratio" else value, index)
 
     def close(self) -> None:
         for service in self._services:

@@ -8,7 +8,7 @@ from profiler_daemon import clock, records
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.collectors.registry import COLLECTORS
 from profiler_daemon.config.schema import MAX_INTERVAL, PrometheusSettings
-from profiler_daemon.daemon.hub import Delivery, Hub
+from profiler_daemon.daemon.collector_scheduler import CollectorScheduler, Delivery
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.metrics import health
 from profiler_daemon.daemon.metrics.jobs import Jobs
@@ -25,9 +25,9 @@ _REUSE = 20  # A text serves for this many times what it took to make, so a floo
 class Exporter:
     is_waiting = False
 
-    def __init__(self, loop: Loop, hub: Hub, waits: Waits, attached: Container[Process]) -> None:
+    def __init__(self, loop: Loop, scheduler: CollectorScheduler, waits: Waits, attached: Container[Process]) -> None:
         self.jobs = Jobs(attached)
-        self._loop, self._hub, self._waits = loop, hub, waits
+        self._loop, self._scheduler, self._waits = loop, scheduler, waits
         self._settings = PrometheusSettings()
         self._readings = {name: Readings(name) for name, entry in COLLECTORS.items() if not entry.needs_processes}
         self._waiting: list[Callable[[Text | None], None]] = []
@@ -38,9 +38,9 @@ class Exporter:
     def configure(self, settings: PrometheusSettings) -> None:
         self._settings = self.jobs.settings = settings
         self._good_until = 0
-        self._hub.remove(self)
+        self._scheduler.remove(self)
         if settings.listen:
-            self._hub.add(self)
+            self._scheduler.add(self)
 
     def unavailable(self) -> dict[str, str]:
         return health.unavailable()
@@ -53,7 +53,7 @@ class Exporter:
 
     def receive(self, delivery: Delivery) -> None:
         if readings := self._readings.get(delivery.source):
-            before = self._hub.runners[delivery.source].latest
+            before = self._scheduler.runners[delivery.source].latest
             readings.receive(delivery.reading, is_first=before is None or before.state != "ok")
 
     def scrape(self, answer: Callable[[Text | None], None]) -> None:
@@ -63,7 +63,7 @@ class Exporter:
             return
         self._waiting.append(answer)
         if len(self._waiting) == 1:
-            self._hub.refresh(self._begin, age=records.FOREVER)  # For a collector that a reload has just started.
+            self._scheduler.refresh(self._begin, age=records.FOREVER)  # For a collector that a reload has just started.
 
     def _begin(self) -> None:
         began = clock.now()
@@ -75,10 +75,10 @@ class Exporter:
 
     def _gather(self) -> Page:
         page = Page()
-        health.add_to(page, self._hub, self._waits)
+        health.add_to(page, self._scheduler, self._waits)
         page.room = self._settings.max_series
         for name, readings in self._readings.items():
-            runner = self._hub.runners.get(name)
+            runner = self._scheduler.runners.get(name)
             if runner and runner.latest:  # A failed reading is empty.
                 readings.add_to(page, runner.latest, self._settings.perf_cgroups)
         health.add_omissions(page, self.jobs.add_to(page))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from profiler_daemon import __version__, clock
 from profiler_daemon.daemon import losses, status
-from profiler_daemon.daemon.hub import Hub
+from profiler_daemon.daemon.collector_scheduler import CollectorScheduler
 from profiler_daemon.daemon.metrics.page import Family, Page
 from profiler_daemon.daemon.waits import Waits
 from profiler_daemon.units import SECOND
@@ -59,11 +59,13 @@ def unavailable() -> dict[str, str]:
     return {}
 
 
-def add_to(page: Page, hub: Hub, waits: Waits) -> None:
+def add_to(page: Page, scheduler: CollectorScheduler, waits: Waits) -> None:
     page.add(_BUILD, 1, (("version", __version__),))
     lost = losses.LOST.copy()
-    for name, collector in status.of_collectors(hub, waits).items():
-        is_asleep = name in hub.runners and hub.runners[name].demand.interval is None  # Its last state is old.
+    for name, collector in status.of_collectors(scheduler, waits).items():
+        is_asleep = (
+            name in scheduler.runners and scheduler.runners[name].demand.interval is None
+        )  # Its last state is old.
         if collector["state"] in ("ok", "failed") and not is_asleep:
             lost[name] += 0
             page.add(_SUCCESS, collector["state"] == "ok", (("collector", name),))

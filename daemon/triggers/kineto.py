@@ -16,7 +16,7 @@ from profiler_daemon import clock, jobs
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import KinetoSettings
-from profiler_daemon.daemon.hub import TURNED_OFF
+from profiler_daemon.daemon.collector_scheduler import TURNED_OFF
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.requests import Trace
 from profiler_daemon.records import Record

@@ -10,7 +10,7 @@ from profiler_daemon import clock
 from profiler_daemon.collectors.base import EVERYONE, OPERATORS
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import MAX_INTERVAL, Rule
-from profiler_daemon.daemon.hub import Delivery
+from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.triggers.attached import Step
 from profiler_daemon.errors import closest
 from profiler_daemon.records import Record, Series

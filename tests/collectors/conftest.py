@@ -1,6 +1,6 @@
 import pytest
 
-from profiler_daemon.collectors.base import Roots, Sheet
+from profiler_daemon.collectors.base import Roots, SampleBatch
 from profiler_daemon.config.schema import CollectorSettings
 
 
@@ -9,16 +9,16 @@ def read():
     """One reading by a new collector: its values by name and label values, and why any is absent."""
 
     def read(collector_class, processes=(), roots=None):
-        sheet = Sheet()
+        batch = SampleBatch()
         collector = collector_class(CollectorSettings(), roots or Roots())
-        collector.sample(sheet, processes)
+        collector.sample(batch, processes)
         collector.close()
         values = {
             " ".join([series.name, *(value for _, value in series.labels)]): value
-            for rows in sheet.rows.values()
+            for rows in batch.rows.values()
             for series, value in zip(rows.series, rows.values, strict=True)
         }
-        return values, sheet.unavailable
+        return values, batch.unavailable
 
     return read
 

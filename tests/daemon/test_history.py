@@ -8,9 +8,9 @@ import msgpack
 import pytest
 
 from profiler_daemon import clock
-from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.base import SampleBatch
+from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.history import History
-from profiler_daemon.daemon.hub import Delivery
 from profiler_daemon.daemon.runner import Reading
 from profiler_daemon.records import gap as gap_record
 from profiler_daemon.records import packet
@@ -168,7 +168,7 @@ def test_a_replay_starts_at_a_clock_pair_and_not_at_a_gap():
     history.tick()
     now = clock.now()
     gap = packet(gap_record("host", now, now, "it failed"))
-    history.receive(Delivery("host", Reading(now, 0, "failed", "", Sheet(), ()), {}, {}, gap, 1, False))
+    history.receive(Delivery("host", Reading(now, 0, "failed", "", SampleBatch(), ()), {}, {}, gap, 1, False))
     with mock.patch.object(history, "tick"):  # A stall after its closing pair would make that the first.
         replayed = list(history.replay(SimpleNamespace(is_operator=False), 1, None))
     assert [msgpack.unpackb(each.data)["type"] for each in replayed] == ["note", "clock", "gap", "end"]

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profiler_daemon import clock, records
-from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.base import SampleBatch
 from profiler_daemon.collectors.processes import Process, Task
 from profiler_daemon.config.schema import HistorySettings
+from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.history import History
-from profiler_daemon.daemon.hub import Delivery
 from profiler_daemon.daemon.runner import Reading
 from support import OTHER_USER, USER, as_user, cli, needs_root, wait_for
 from support.daemons import client_of, of_type, rows, spans
@@ -34,7 +34,9 @@ def test_whoever_stays_within_a_share_keeps_all_and_the_others_keep_their_newest
             packet = records.packet({"type": "filling", "who": who, "index": len(sent[who]), "data": bytes(size)})
             sent[who].append(size + OVERHEAD)
             if who == HOST:
-                history.receive(Delivery("host", Reading(now, 0, "failed", "", Sheet(), ()), {}, {}, packet, 1, False))
+                history.receive(
+                    Delivery("host", Reading(now, 0, "failed", "", SampleBatch(), ()), {}, {}, packet, 1, False)
+                )
             else:
                 gone = Process((1 << 30) + who, 0, who)
                 history.receive_spans(gone, packet, Task("job", "S", 1, (gone.pid,), (gone.pid,)))

@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from profiler_daemon.collectors.base import Roots, Sheet, UnavailableError
+from profiler_daemon.collectors.base import Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.nvidia import probe
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import NvidiaSettings
@@ -42,9 +42,9 @@ def nvml(library, folder, monkeypatch):
 class Reading:
     """`values[key]` and `series[key]` are by a series' name, then any label that is not its device's."""
 
-    def __init__(self, sheet):
-        self.lacks, self.values, self.series = sheet.unavailable, {}, {}
-        for about, found in sheet.rows.items():
+    def __init__(self, batch):
+        self.lacks, self.values, self.series = batch.unavailable, {}, {}
+        for about, found in batch.rows.items():
             for series, key, value in zip(found.series, found.keys, found.values, strict=True):
                 assert about == (key if series.scope == "process" else 0)
                 extra = [text for label, text in series.labels if label not in ("accelerator", "device", "uuid", "pci")]
@@ -63,8 +63,8 @@ def read(nvml):
         if not started:
             started.append(IsolatedCollector("nvidia", NvidiaSettings(), Roots()))
         time.sleep(after)
-        started[0].sample(sheet := Sheet(), [Process(pid, 0, 0) for pid in pids])
-        return Reading(sheet)
+        started[0].sample(batch := SampleBatch(), [Process(pid, 0, 0) for pid in pids])
+        return Reading(batch)
 
     yield read
     for collector in started:
@@ -231,14 +231,14 @@ def test_a_binding_that_is_too_old_is_named_with_the_remedy(read, tmp_path, monk
 
 IMPATIENT = """\
 import sys
-from profiler_daemon.collectors.base import Roots, Sheet
+from profiler_daemon.collectors.base import Roots, SampleBatch
 from profiler_daemon.collectors.nvidia import collector
 from profiler_daemon.config.schema import NvidiaSettings
 collector._IDLE = collector._REOPEN_WAIT = 100_000_000
 nvidia = collector.NvidiaCollector(NvidiaSettings(), Roots())
 for _ in sys.stdin:
-    nvidia.sample(sheet := Sheet(), [])
-    print(*sorted({key for rows in sheet.rows.values() for key in rows.keys}), *sheet.unavailable, flush=True)
+    nvidia.sample(batch := SampleBatch(), [])
+    print(*sorted({key for rows in batch.rows.values() for key in rows.keys}), *batch.unavailable, flush=True)
 """
 
 

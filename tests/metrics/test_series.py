@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from profiler_daemon import __version__, records
-from profiler_daemon.collectors.base import OPERATORS, Sheet
+from profiler_daemon.collectors.base import OPERATORS, SampleBatch
 from profiler_daemon.daemon import losses
 from profiler_daemon.daemon.metrics.page import Family, Page, labels_of
 from profiler_daemon.daemon.metrics.readings import Readings, Total
@@ -96,11 +96,11 @@ def test_a_restart_between_two_scrapes_loses_no_count_and_cgroups_are_kept_back(
     of_cgroup = records.declare("cycles", "cycles", "events", "counter", "host", labels=(("cgroup", "/a"),))
     readings = Readings("perf")
     for count, is_first in ((0, True), (100, False), (0, True), (150, False)):
-        sheet = Sheet()
-        sheet.add(per_cpu, count, 0)
-        sheet.add(per_cpu, count, 1)
-        sheet.add(of_cgroup, count, about=OPERATORS)
-        reading = Reading(0, 0, "ok", "", sheet, ())
+        batch = SampleBatch()
+        batch.add(per_cpu, count, 0)
+        batch.add(per_cpu, count, 1)
+        batch.add(of_cgroup, count, about=OPERATORS)
+        reading = Reading(0, 0, "ok", "", batch, ())
         readings.receive(reading, is_first)
     for with_cgroups, expected in ((False, [500]), (True, [500, 250])):
         readings.add_to(page := Page(), reading, with_cgroups)

@@ -18,7 +18,7 @@ from perf.harness import (
     unavailable,
 )
 
-from profiler_daemon.collectors.base import EVERYONE, OPERATORS, Roots, Sheet
+from profiler_daemon.collectors.base import EVERYONE, OPERATORS, Roots, SampleBatch
 from profiler_daemon.collectors.cgroup import find_mounts
 from profiler_daemon.collectors.perf import counters
 from profiler_daemon.collectors.perf.counting import CountingFollower
@@ -87,9 +87,9 @@ def collect():
         made.append(PerfCollector(PerfSettings(events=("page-faults",), **settings), Roots(sys=sys)))
 
         def sample(about=EVERYONE, collector=made[-1]):
-            collector.sample(sheet := Sheet(), ())
-            found = sheet.rows.get(about)
-            return dict(zip(found.keys, found.values, strict=True)) if found else {}, sheet.unavailable
+            collector.sample(batch := SampleBatch(), ())
+            found = batch.rows.get(about)
+            return dict(zip(found.keys, found.values, strict=True)) if found else {}, batch.unavailable
 
         return sample
 

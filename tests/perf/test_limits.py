@@ -29,8 +29,8 @@ from profiler_daemon.collectors.perf.counting import CountingFollower
 from profiler_daemon.collectors.perf.encoding import Encoding, online_cpus
 from profiler_daemon.collectors.perf.follower import PerfFollower
 from profiler_daemon.collectors.perf.ring import Other
+from profiler_daemon.collectors.perf.ring_strategies import InheritedTap
 from profiler_daemon.collectors.perf.sampler import Sampler
-from profiler_daemon.collectors.perf.taps import InheritedTap
 from profiler_daemon.events import parse_events
 from profiler_daemon.records import FOREVER
 from support import OPTIONAL, needs_perf

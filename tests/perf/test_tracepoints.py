@@ -8,7 +8,7 @@ import pytest
 from perf.harness import config, fake_sys, gaps_over, growth, perf_descriptors, stamps, unavailable
 
 from profiler_daemon.collectors.base import UnavailableError
-from profiler_daemon.collectors.perf import abi, access, lingering, streams, tracepoints
+from profiler_daemon.collectors.perf import abi, access, deferred_close, streams, tracepoints
 from profiler_daemon.collectors.perf.encoding import encode
 from profiler_daemon.events import parse_event, parse_events
 from support import COMMAND, USER, as_user, needs_perf, needs_program, needs_root, run, wait_for
@@ -78,7 +78,7 @@ def test_the_last_close_is_left_to_another_thread(monkeypatch):
     """A pipe stands in for the events, since its reader sees when the last of them is closed."""
     reader, writer = os.pipe()
     closers, close = [], os.close
-    monkeypatch.setattr(lingering, "_STAY", 0.05)
+    monkeypatch.setattr(deferred_close, "_STAY", 0.05)
     monkeypatch.setattr(abi, "open_event", lambda *_: os.dup(writer))
     monkeypatch.setattr(os, "close", lambda fd: (closers.append(threading.current_thread().name), close(fd)))
     assert access.attempt(abi.Attr(abi.TYPE_TRACEPOINT, 301)) is None

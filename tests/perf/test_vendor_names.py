@@ -98,7 +98,9 @@ def test_without_the_library_the_reason_has_the_install_line(tmp_path, monkeypat
 
 
 def test_other_names_load_nothing(tmp_path):
-    code = f"{ENCODE}\nprint([name for name in sys.modules if name.endswith(('libpfm', 'tracepoints', 'lingering'))])"
+    code = (
+        f"{ENCODE}\nprint([name for name in sys.modules if name.endswith(('libpfm', 'tracepoints', 'deferred_close'))])"
+    )
     done = run([sys.executable, "-c", code, machine(tmp_path), "cycles", "page-faults", "cpu/event=1/"])
     assert done.stdout.splitlines()[-1] == "[]"
 

@@ -1,6 +1,6 @@
 """Stand-in sysfs trees, and readings of the collectors that look at them."""
 
-from profiler_daemon.collectors.base import Sheet
+from profiler_daemon.collectors.base import SampleBatch
 
 
 def plant(folder, files):
@@ -17,10 +17,10 @@ class Reading:
     """`values` and `series` go by name and label values, leaving out the labels that only identify an accelerator."""
 
     def __init__(self, collector):
-        sheet = Sheet()
-        collector.sample(sheet, ())
-        self.values, self.series, self.lacks = {}, {}, sheet.unavailable
-        for rows in sheet.rows.values():
+        batch = SampleBatch()
+        collector.sample(batch, ())
+        self.values, self.series, self.lacks = {}, {}, batch.unavailable
+        for rows in batch.rows.values():
             for series, key, value in zip(rows.series, rows.keys, rows.values, strict=True):
                 labels = {label: text for label, text in series.labels if label not in ("accelerator", "uuid", "pci")}
                 name = " ".join([series.name, *labels.values()])

@@ -13,7 +13,7 @@ from pathlib import Path
 from profiler_daemon.errors import describe
 
 
-class ChildProcess:
+class ChildSupervisor:
     """It takes over `inherited`, whose other end reads end of file if the process dies or cannot be started."""
 
     def __init__(self, command: list[str], inherited: socket.socket) -> None:

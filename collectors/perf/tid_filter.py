@@ -11,7 +11,7 @@ _MOST_BLOCKS = 64  # Past this, looking each id up in a set is quicker.
 _SHORTEST_RUN = 8  # On average. Below this, copying item by item is quicker.
 
 
-class Sieve:
+class TidFilter:
     """A set of thread ids, which have three bytes at most.
 
     Ids that differ only in the lowest byte form a block, and each of eight blocks gets a bit. A table for each

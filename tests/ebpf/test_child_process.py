@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from profiler_daemon.collectors.ebpf.link import Link
+from profiler_daemon.collectors.ebpf.child_process import ChildProcess
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.units import MINUTE
 from support import wait_for
@@ -29,14 +29,14 @@ def test_a_process_that_is_closed_while_it_starts_is_killed_and_reaped_by_anothe
             super().kill()
 
     monkeypatch.setattr(subprocess, "Popen", Slow)
-    link = Link("child", str(tmp_path), Loop(), pytest.fail, pytest.fail)
-    link.send(b"")
-    link.child.lower_priority()
-    link.close()
+    process = ChildProcess("child", str(tmp_path), Loop(), pytest.fail, pytest.fail)
+    process.send(b"")
+    process.supervisor.lower_priority()
+    process.close()
     assert children == []
     may_start.set()
-    wait_for(lambda: not link.child.thread.is_alive())
-    assert calls == [("start", link.child.thread), ("kill", link.child.thread)]
+    wait_for(lambda: not process.supervisor.thread.is_alive())
+    assert calls == [("start", process.supervisor.thread), ("kill", process.supervisor.thread)]
     assert children[0].returncode is not None
 
 
@@ -45,11 +45,11 @@ def test_a_process_that_cannot_start_fails_in_the_loop_with_the_cause(monkeypatc
 
     def fail(how):
         failures.append((how, threading.current_thread()))
-        link.close()
+        process.close()
         loop.stop()
 
     monkeypatch.setattr(sys, "executable", str(tmp_path / "absent"))
-    link = Link("child", str(tmp_path), loop, pytest.fail, fail)
+    process = ChildProcess("child", str(tmp_path), loop, pytest.fail, fail)
     loop.call_later(MINUTE, loop.stop)
     loop.run()
     ((how, thread),) = failures

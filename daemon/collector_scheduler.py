@@ -26,7 +26,7 @@ class Delivery(NamedTuple):
 
     source: str
     reading: Reading
-    packets: dict[int, Packet]  # By who may see them, as in `Sheet.rows`.
+    packets: dict[int, Packet]  # By who may see them, as in `SampleBatch.rows`.
     unavailable: dict[str, str]
     gap: Packet | None
     interval: int  # The config's.
@@ -50,7 +50,7 @@ class _Refresh(NamedTuple):
     done: Callable[[], None]
 
 
-class Hub:
+class CollectorScheduler:
     def __init__(self, loop: Loop, roots: Roots) -> None:
         self.runners: dict[str, Runner] = {}
         self._loop, self._roots = loop, roots

@@ -5,7 +5,7 @@ from array import array
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from profiler_daemon.collectors.perf.sieve import Sieve, select
+from profiler_daemon.collectors.perf.tid_filter import TidFilter, select
 
 DEAD = 2**32 - 1  # What the kernel writes for a task that has been reaped.
 byte = st.sampled_from([0, 1, 2, 63])
@@ -17,7 +17,7 @@ tids = st.builds(lambda *parts: int.from_bytes(parts, "little"), byte, byte, byt
 @example(set(range(0, 100 * 257, 257)), list(range(6000)))
 def test_the_mask_marks_members_and_no_others(members, others):
     seen = [*others, *members]
-    assert list(Sieve(members).mask(array("I", seen))) == [tid in members for tid in seen]
+    assert list(TidFilter(members).mask(array("I", seen))) == [tid in members for tid in seen]
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 30)), max_size=12))

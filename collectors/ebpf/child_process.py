@@ -12,13 +12,13 @@ import msgpack
 import profiler_daemon
 from profiler_daemon import clock
 from profiler_daemon.collectors.base import Watcher
-from profiler_daemon.collectors.ebpf.process import ChildProcess
+from profiler_daemon.collectors.ebpf.child_supervisor import ChildSupervisor
 from profiler_daemon.units import MIB, format_duration
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from {} import main; main(int(sys.argv[1]), sys.argv[2])"
 
 
-class Link:
+class ChildProcess:
     """Runs `main(fd, folder)` of a module of this package."""
 
     def __init__(
@@ -32,7 +32,9 @@ class Link:
         paths = [*filter(None, sys.path), str(Path(profiler_daemon.__file__).parents[1])]
         boot = _BOOT.format(f"{__package__}.{module}")
         try:
-            self.child = ChildProcess([sys.executable, "-S", "-c", boot, str(theirs.fileno()), folder, *paths], theirs)
+            self.supervisor = ChildSupervisor(
+                [sys.executable, "-S", "-c", boot, str(theirs.fileno()), folder, *paths], theirs
+            )
         except OSError:
             self._socket.close()
             raise
@@ -52,7 +54,7 @@ class Link:
     def close(self) -> None:
         self._watcher.unwatch(self._socket.fileno())
         self._socket.close()
-        self.child.kill()
+        self.supervisor.kill()
 
     @property
     def _is_open(self) -> bool:
@@ -72,7 +74,7 @@ class Link:
             except ConnectionError:
                 data = b""
             if not data:
-                self._fail(self.child.cause_of_death())
+                self._fail(self.supervisor.cause_of_death())
                 return
             self._heard_at = clock.now()
             self._replies.feed(data)
