@@ -4,7 +4,17 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from profiler_daemon.cgroups import UNIFIED, Place, find_mounts, locate, table, tightest_quota, words
+from profiler_daemon.cgroups import (
+    UNIFIED,
+    Place,
+    contents,
+    find_mounts,
+    locate,
+    table,
+    throttled_seconds,
+    tightest_quota,
+    words,
+)
 from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.host import stalled_seconds
 from profiler_daemon.collectors.processes import GONE, Process, read
@@ -35,10 +45,9 @@ def _cpu(lineage: list[Path], v2: bool) -> Values:
     folder = lineage[0]
     if quota := tightest_quota(Place(lineage, v2)):
         values[_QUOTA], values[_PERIOD], folder = quota
-    stat = table(folder, "cpu.stat")
-    if b"nr_throttled" in stat:
-        values[_THROTTLES] = stat[b"nr_throttled"]
-        values[_THROTTLED] = stat[b"throttled_usec"] / 1e6 if v2 else stat[b"throttled_time"] / 1e9
+    stat = contents(folder, "cpu.stat")
+    if (throttled := throttled_seconds(stat)) is not None:
+        values[_THROTTLES], values[_THROTTLED] = table(stat)[b"nr_throttled"], throttled
     return values
 
 
@@ -55,7 +64,7 @@ def _memory(lineage: list[Path], v2: bool) -> Values:
     if limits:
         values[_LIMIT], folder = min(limits, key=lambda limit: limit[0])
         lineage = [folder]
-        if v2 and (events := table(folder, "memory.events")):
+        if v2 and (events := table(contents(folder, "memory.events"))):
             values[_LIMIT_HITS] = events[b"high"] + events[b"max"]
         elif failures := words(folder, "memory.failcnt"):
             values[_LIMIT_HITS] = int(failures[0])

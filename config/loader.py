@@ -12,7 +12,7 @@ import yaml
 from profiler_daemon.config.schema import Section, Settings
 from profiler_daemon.config.values import Choice, Flag, Value
 from profiler_daemon.errors import ProfilerError, closest
-from profiler_daemon.files import StrPath
+from profiler_daemon.files import StrPath, read_bounded
 from profiler_daemon.units import KIB, format_size
 
 SYSTEM_CONFIG = Path("/etc/profiler-daemon/config.yaml")
@@ -43,11 +43,10 @@ def load(path: StrPath | None) -> Settings:
     if path is None:
         return Settings()
     try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        data = read_bounded(path, MAX_BYTES)
     except OSError as error:
         raise ProfilerError(f"{path}: cannot read the config: {error.strerror}.") from error
-    if len(data) > MAX_BYTES:
+    if data is None:
         raise ProfilerError(f"{path}: a config holds at most {format_size(MAX_BYTES)}. Is this the right file?")
     mistakes: list[_MistakeError] = []
     try:

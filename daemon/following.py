@@ -3,6 +3,7 @@
 import logging
 
 from profiler_daemon import clock, records
+from profiler_daemon.backoff import Backoff
 from profiler_daemon.collectors.assignment import Assignment
 from profiler_daemon.collectors.base import Cost, Follower, UnavailableError
 from profiler_daemon.collectors.perf import access
@@ -11,12 +12,11 @@ from profiler_daemon.collectors.perf.follower import PerfFollower
 from profiler_daemon.collectors.threads import ProcFollower, thread_times
 from profiler_daemon.daemon.requests import Subscribe
 from profiler_daemon.errors import describe
-from profiler_daemon.units import MILLISECOND, SECOND
+from profiler_daemon.units import MILLISECOND, MINUTE, SECOND
 
 log = logging.getLogger(__name__)
 
 _DRAIN_INTERVAL = 100 * MILLISECOND
-_MAX_RETRY = 60 * SECOND
 
 
 class Following:
@@ -27,7 +27,7 @@ class Following:
         self.period = request.interval  # How often to gather or poll.
         self._job, self._request = job, request
         self._follower: Follower | None = None
-        self._retry_at, self._retry_delay = 0, SECOND
+        self._retry_at, self._backoff = 0, Backoff(SECOND, MINUTE)
         self._whole_until = clock.now()
         self._hold_until = 0
 
@@ -96,6 +96,6 @@ class Following:
         self.close()
         for tid in list(self.tree.threads):
             self.tree.remove(tid, self._whole_until)
-        self._retry_at, self._retry_delay = now + self._retry_delay, min(2 * self._retry_delay, _MAX_RETRY)
+        self._retry_at = now + self._backoff.next_delay()
         reason = f"following the job's threads failed: {describe(error)}"
         self._job.emit(records.packet(records.gap("perf", self._whole_until, self._retry_at, reason)))

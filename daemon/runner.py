@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from profiler_daemon import clock
+from profiler_daemon.backoff import Backoff
 from profiler_daemon.collectors.base import Collector, SampleBatch, UnavailableError
 from profiler_daemon.collectors.processes import Process, identify
 from profiler_daemon.daemon.loop import Loop
@@ -18,9 +19,7 @@ log = logging.getLogger(__name__)
 State = Literal["ok", "off", "unavailable", "failed"]
 
 DEADLINE = 3 * SECOND
-_FIRST_RETRY = SECOND
-_RETRY_ABSENT = 15 * SECOND
-_LAST_RETRY = MINUTE
+_RETRY_ABSENT = 15 * SECOND  # Most hosts lack most devices, so an absent one is looked for less often.
 MAX_STUCK = 3  # A thread cannot be killed, so a collector that always hangs must not make them without end.
 
 
@@ -59,7 +58,7 @@ class Runner:
         self.demand = Demand()
         self.retry_at = 0
         self._make, self._loop, self._deliver = make, loop, deliver
-        self._delay = _FIRST_RETRY
+        self._backoff = Backoff(SECOND, MINUTE)
         self._stuck: list[_Worker] = []
         self._worker: _Worker | None = None
         self._is_closed = False
@@ -104,12 +103,11 @@ class Runner:
 
     def back_off(self, reading: Reading) -> None:
         if reading.state == "ok":
-            self._delay = _FIRST_RETRY
+            self._backoff.reset()
         else:
-            if reading.state == "unavailable":  # Most hosts lack most devices, and should not pay for asking.
-                self._delay = max(self._delay, _RETRY_ABSENT)
-            self.retry_at = clock.now() + self._delay + 10 * self.phase  # Looking for a device takes longer.
-            self._delay = min(2 * self._delay, _LAST_RETRY)
+            delay = self._backoff.next_delay(at_least=_RETRY_ABSENT if reading.state == "unavailable" else 0)
+            # Looking for a device takes longer than reading it, so retries are staggered ten times as widely.
+            self.retry_at = clock.now() + delay + 10 * self.phase
 
     def post(self, reading: Reading) -> None:
         """From the worker's thread."""

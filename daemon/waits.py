@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profiler_daemon import clock
+from profiler_daemon.backoff import Backoff
 from profiler_daemon.collectors.base import Roots
 from profiler_daemon.daemon.collector_scheduler import TURNED_OFF
 from profiler_daemon.daemon.loop import Loop, Timer
@@ -44,7 +45,7 @@ class Waits:
         self._finishing: dict[Feed, tuple[int, Callable[[], None]]] = {}
         self.failure = ""
         self._failures = self._retry_at = self._started = 0
-        self._retry_delay = SECOND
+        self._backoff = Backoff(SECOND, MINUTE)
 
     def configure(self, is_enabled: bool) -> None:
         self._is_enabled = is_enabled
@@ -213,8 +214,8 @@ class Waits:
     def _fail(self, how: str) -> None:
         now = clock.now()
         if now - self._started > MINUTE:
-            self._retry_delay = SECOND
-        self._retry_at, self._retry_delay = now + self._retry_delay, min(2 * self._retry_delay, MINUTE)
+            self._backoff.reset()
+        self._retry_at = now + self._backoff.next_delay()
         self.failure, self._failures = f"the eBPF process failed: {how}. See the daemon's log.", self._failures + 1
         log.warning("the eBPF process failed: %s", how)
         self._stop(self.failure, self._retry_at)

@@ -33,19 +33,24 @@ def find_mounts(proc: Path) -> dict[str, Mount]:
     return mounts
 
 
-def words(folder: Path, name: str) -> list[bytes]:
+def contents(folder: Path, name: str) -> bytes:
     """Empty where the controller is not enabled."""
     try:
         with open(f"{folder}/{name}", "rb", buffering=0) as file:
-            return file.readall().split()
+            return file.readall()
     except OSError as error:
         if error.errno in (errno.EMFILE, errno.ENFILE):
             raise
-        return []
+        return b""
 
 
-def table(folder: Path, name: str) -> dict[bytes, int]:
-    found = words(folder, name)
+def words(folder: Path, name: str) -> list[bytes]:
+    return contents(folder, name).split()
+
+
+def table(text: bytes) -> dict[bytes, int]:
+    """From lines of a name and a number."""
+    found = text.split()
     return dict(zip(found[::2], map(int, found[1::2]), strict=True))
 
 
@@ -84,7 +89,7 @@ def tightest_quota(place: Place) -> Quota | None:
 
 
 def throttled_seconds(stat: bytes) -> float | None:
-    """From the text of cpu.stat."""
+    """From the text of cpu.stat, which has microseconds in v2 and nanoseconds in v1."""
     match = _THROTTLED.search(stat)
     return int(match[2]) / (1e6 if match[1] == b"usec" else 1e9) if match else None
 

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and reading one within a bound."""
 
 import contextlib
 import os
@@ -71,6 +71,13 @@ def write_packed(path: StrPath) -> Iterator[BinaryIO]:
                 yield cast(BinaryIO, packed)
         else:
             yield file
+
+
+def read_bounded(path: StrPath, limit: int) -> bytes | None:
+    """All of the file, or None if it has more than `limit` bytes. It may be a pipe, or endless like /dev/zero."""
+    with open(path, "rb") as file:
+        data = file.read(limit + 1)
+    return data if len(data) <= limit else None
 
 
 def read_blocks(fd: int) -> Iterator[bytes]:

@@ -6,18 +6,18 @@ import threading
 import time
 
 from profiler_daemon import clock, records
+from profiler_daemon.backoff import Backoff
 from profiler_daemon.client import private
 from profiler_daemon.client.connection import ANSWER_TIME, Connection, LostDaemonError, NoDaemonError, RefusedError
 from profiler_daemon.client.spool import Spool
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.events import DEFAULT_EVENTS
 from profiler_daemon.records import Record
-from profiler_daemon.units import SECOND
+from profiler_daemon.units import MILLISECOND, SECOND
 
 PATIENCE = 1.7  # Seconds that the job waits for a daemon that sends nothing.
 _HOLD = 3.2  # Seconds more for a daemon that says that it is starting eBPF, which it may have to compile.
 _SILENCE = 5.0  # Seconds after which the thread takes a silent daemon for dead, and looks for another.
-_LAST_RETRY = 10.0
 _REST = 0.25  # Seconds between reads inside a job, where each takes the GIL from it.
 _SECOND_CHANCE = 0.1  # Seconds for a service that did not answer last time, so that each cycle does not wait for it.
 
@@ -66,7 +66,7 @@ class Subscriber:
             self.gaps.append(records.gap("daemon", self._whole_until, clock.now(), reason))
 
     def _run(self) -> None:
-        delay = 0.0
+        delay, backoff = 0.0, Backoff(50 * MILLISECOND, 10 * SECOND)
         while not self._stopping.wait(delay):
             try:
                 with contextlib.closing(self._subscribe()) as connection:
@@ -80,7 +80,7 @@ class Subscriber:
                     break
             finally:
                 self._connection = None
-            delay = min(2 * delay + 0.05, _LAST_RETRY)
+            delay = backoff.next_delay() / SECOND
         self.settled.set()
         self.finished.set()
 

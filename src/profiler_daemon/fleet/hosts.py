@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from profiler_daemon.files import read_bounded
 from profiler_daemon.units import MIB
 
 MOST = 65_536
@@ -80,11 +81,10 @@ def _check_count(count: int) -> None:
 
 def _read(path: str) -> list[str]:
     try:
-        with open(path, "rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
+        data = read_bounded(path, _LARGEST_FILE)
     except OSError as error:
         raise ValueError(f"cannot read {path[:200]}: {error.strerror}") from None
-    if len(data) > _LARGEST_FILE:
+    if data is None:
         raise ValueError(f"{path} is too large for a list of hosts")
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     names: list[str] = []
