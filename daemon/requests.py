@@ -7,9 +7,10 @@ import msgpack
 import msgspec
 from msgspec import Meta, Struct
 
+from profiler_daemon.capture.request import DEFAULT_FOLDER, CaptureRequest
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.records import Record
-from profiler_daemon.units import HOUR, KIB, MILLISECOND, MINUTE, SECOND, format_size
+from profiler_daemon.units import KIB, MILLISECOND, format_size
 
 MAX_MESSAGE = 64 * KIB
 MAX_DEPTH = 8
@@ -47,6 +48,9 @@ class Subscribe(Request, tag="subscribe", frozen=True):
     collectors: list[str] | None = None
     thread_times: bool = False
 
+    def wants(self, collector: str) -> bool:
+        return self.collectors is None or collector in self.collectors
+
 
 class Recall(Request, tag="history", frozen=True):
     last: Annotated[int, Meta(gt=0, le=1 << 62)] | None = None
@@ -58,19 +62,10 @@ class Status(Request, tag="status", frozen=True):
     pid: Pid | None = None
 
 
-class Trace(Request, tag="trace", frozen=True):
+class Trace(Request, CaptureRequest, tag="trace", frozen=True):
     pid: Pid | None = None
     key: Pid | None = None
-    duration: Annotated[int, Meta(ge=MILLISECOND, le=HOUR)] = 500 * MILLISECOND
-    steps: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
-    start_at: Annotated[int, Meta(gt=0, le=1 << 62)] | None = None
-    start_step: Count | None = None
-    step_multiple: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
-    timeout: Annotated[int, Meta(ge=SECOND, le=24 * HOUR)] = MINUTE
-    events: list[str] | str | None = None
-    activities: list[str] = []
-    options: list[str] = []
-    folder: Annotated[str, Meta(pattern=r"^(/[\w.+@-]+)+\Z", max_length=500)] = "/tmp"
+    folder: Annotated[str, Meta(pattern=r"^(/[\w.+@-]+)+\Z", max_length=500)] = DEFAULT_FOLDER
 
 
 class Captures(Request, tag="captures", frozen=True):
@@ -102,6 +97,7 @@ class Progress(Report, tag="progress", frozen=True):
     part: Literal["trace", "records"] | None = None
     note: Annotated[str, Meta(max_length=2000)] = ""
     pause: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
+    missed_steps: bool | None = None  # Version 0.1.0's hook does not say.
 
 
 class Stop(Request, tag="stop", frozen=True):

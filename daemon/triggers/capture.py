@@ -71,9 +71,9 @@ class Capture:
         unseen = "Its steps cannot be seen, so this is a stretch of time. " if self._request.steps else ""
         self._count_only(unseen + _HOW_TO_GET_OPS, self._lead)
 
-    def _count_only(self, note: str, lead: int) -> None:
+    def _count_only(self, note: str, lead: int, missed_steps: bool | None = None) -> None:
         self._say("running")
-        self._expect(lead + self._request.duration, lambda: self._done(note))
+        self._expect(lead + self._request.duration, lambda: self._done(note, missed_steps=missed_steps))
 
     def _say(self, state: str, **details: object) -> None:
         self._connection.send({"type": "capture", "state": state, **details})
@@ -83,9 +83,9 @@ class Capture:
             self._timer.cancel()
         self._timer = self._loop.call_later(delay, otherwise)
 
-    def _done(self, note: str, pause: int = 0) -> None:
+    def _done(self, note: str, pause: int = 0, missed_steps: bool | None = None) -> None:
         self._is_done = True
-        self._say("done", note=note, pause=pause)
+        self._say("done", note=note, pause=pause, missed_steps=missed_steps)
         self._release()
         self._subscription.stop()
 
@@ -125,9 +125,9 @@ class AttachedCapture(Capture):
     def _unanswered(self) -> None:
         self._release()
         if self._state:
-            self._done(_MUTE)
+            self._done(_MUTE, missed_steps=True)
         else:
-            self._count_only(_MUTE, max(-_FIRST_ANSWER, self._first_lead - _FIRST_ANSWER))
+            self._count_only(_MUTE, max(-_FIRST_ANSWER, self._first_lead - _FIRST_ANSWER), missed_steps=True)
 
     def _progress(self, report: Progress, fd: int | None) -> None:
         if fd is not None:
@@ -141,7 +141,7 @@ class AttachedCapture(Capture):
         if report.state in ("busy", "timed_out"):
             self._fail(report.state, report.note)
         elif report.state == "done":
-            self._done(report.note, report.pause)
+            self._done(report.note, report.pause, report.missed_steps)
         elif _STAGES.index(report.state) >= _STAGES.index(self._state):  # Two threads report, so one can be late.
             if report.state != self._state:
                 self._say(report.state)

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgpack
 
-from profiler_daemon import records
+from profiler_daemon import jobs, records
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import OPERATORS
 from profiler_daemon.collectors.processes import Process
-from profiler_daemon.daemon.triggers.roster import Roster
+from profiler_daemon.daemon.triggers.job_registry import JobRegistry
 from profiler_daemon.daemon.triggers.rules import Firing
 from profiler_daemon.daemon.triggers.store import Saved, Store
 from profiler_daemon.errors import ProfilerError, describe
@@ -34,15 +34,15 @@ Connect = Callable[[int], socket.socket]
 
 
 class Saver:
-    def __init__(self, roster: Roster, connect: Connect) -> None:
+    def __init__(self, registry: JobRegistry, connect: Connect) -> None:
         """`connect` may be called from any thread, and gives a connection that acts for a uid."""
-        self._roster, self._connect = roster, connect
+        self._registry, self._connect = registry, connect
         self._running: dict[object, threading.Thread] = {}
 
     def act(self, firing: Firing, store: Store) -> bool:
         subjects = [firing.subject]
         if not isinstance(firing.subject, Process) and firing.rule.save.steps and firing.subject != OPERATORS:
-            subjects += self._roster.attached
+            subjects += self._registry.attached
         started = [self._start(firing._replace(subject=subject), store) for subject in subjects]
         return any(started)
 
@@ -59,22 +59,25 @@ class Saver:
             host=socket.gethostname(),
             uid=subject.owner if isinstance(subject, Process) else 0 if subject == OPERATORS else None,
         )
-        steps = 0
+        steps, note = 0, b""
         if isinstance(subject, Process):
             if task := processes.read_task(subject.pid, subject.pid):
                 saved.pid, saved.name = task.pids[-1], task.name
-            if job := self._roster.attached.get(subject):
+                if identity := self._registry.identity_of(subject):
+                    note = records.pack(jobs.identity_note(task.pids[-1], identity))
+            if job := self._registry.attached.get(subject):
                 saved.rank, steps = job.identity.rank, firing.rule.save.steps
-        action = _Action(firing, saved, self._connect)
+        action = _Action(firing, saved, note, self._connect)
         self._running[key] = threading.Thread(target=action.run, args=(store, steps), name="save", daemon=True)
         self._running[key].start()
         return True
 
 
 class _Action:
-    def __init__(self, firing: Firing, saved: Saved, connect: Connect) -> None:
+    def __init__(self, firing: Firing, saved: Saved, note: bytes, connect: Connect) -> None:
+        """`note` is a packed record of the job's identity, or empty. It is added to each recording."""
         self._rule, self._subject, self._saved, self._connect = firing.rule, firing.subject, saved, connect
-        self._room = firing.rule.quota
+        self._note, self._room = note, firing.rule.quota
 
     def run(self, store: Store, steps: int) -> None:
         try:
@@ -137,6 +140,7 @@ class _Action:
                 unpacker.feed(data)
                 for record in unpacker:
                     if record["type"] == "end":
+                        file.write(self._spend(self._note))
                         return
                     if record["type"] == "error":
                         raise ProfilerError(record["message"])

@@ -53,6 +53,14 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def printable(text: str) -> str:
-    """Someone else's text, made safe for a terminal."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+def printable(text: str, replacement: str | None = None, keep: str = "") -> str:
+    """Someone else's text, made safe to show. What is not printable, and not in `keep`, is escaped or replaced."""
+    return "".join(
+        char if char.isprintable() or char in keep else replacement or char.encode("unicode_escape").decode()
+        for char in text
+    )
+
+
+def encodable(text: str) -> str:
+    """For a format that holds only UTF-8. A path's or a name's other bytes become "?", as they do in a record."""
+    return text.encode(errors="replace").decode()

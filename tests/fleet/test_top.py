@@ -1,9 +1,12 @@
 """How `fleet top` judges Prometheus's answers, and what it says of a server that gives none."""
 
 import contextlib
+import gzip
 import http.server
 import random
 import threading
+import time
+import tracemalloc
 from collections import defaultdict
 
 import pytest
@@ -11,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profiler_daemon.cli import main
-from profiler_daemon.fleet import survey, survey_views
+from profiler_daemon.fleet import prometheus, survey, survey_views
 from profiler_daemon.fleet.outliers import compare
 from profiler_daemon.fleet.prometheus import Sample, quoted
 from support import needs_program, needs_root
@@ -143,11 +146,18 @@ def test_a_bad_address_is_wrong_usage(url, capsys):
     assert "secret" not in capsys.readouterr().err
 
 
+GZIPPED = b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n"
+
+
 class Mock(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append((self.path, self.headers["Authorization"]))
+        self.server.headers = self.headers
         if self.server.answer is None:
             self.rfile.read()
+        elif callable(self.server.answer):
+            with contextlib.suppress(OSError):
+                self.server.answer(self.wfile)
         else:
             self.wfile.write(self.server.answer)
 
@@ -195,6 +205,41 @@ class TestServers:
     def test_a_silent_server_times_out(self, mock, capsys):
         mock.answer = None
         assert "did not answer in 0.05 s" in self.fail(capsys, "--timeout", "50ms")
+
+    def test_a_server_that_trickles_times_out(self, mock, capsys):
+        def trickle(out):
+            out.write(b"HTTP/1.0 200 OK\r\n\r\n")
+            while out.write(b" "):
+                time.sleep(0.01)
+
+        mock.answer = trickle
+        assert "did not answer in 0.2 s" in self.fail(capsys, "--timeout", "200ms")
+
+    def test_a_compressed_answer_is_read(self, mock):
+        answer = b'{"status": "success", "data": {"result": [{"metric": {}, "value": [1, "5"]}]}}'
+        mock.answer = GZIPPED + gzip.compress(answer)
+        assert prometheus.Prometheus("http://127.0.0.1:9090", 30).now() == 5
+
+    def test_the_size_limit_bounds_decompression(self, mock, capsys, monkeypatch):
+        monkeypatch.setattr(prometheus, "_MOST_BYTES", 1 << 20)
+        mock.answer = GZIPPED + gzip.compress(bytes(1 << 20)) * 200
+        tracemalloc.start()
+        try:
+            assert "its answer does not end" in self.fail(capsys)
+            assert tracemalloc.get_traced_memory()[1] < 50 << 20
+        finally:
+            tracemalloc.stop()
+
+    def test_the_environments_proxy_is_used_with_its_login(self, mock, capsys, monkeypatch):
+        mock.answer = b"HTTP/1.0 503 No\r\n\r\n"
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("http_proxy", "ann:a%40b@127.0.0.1:9090")
+        assert "not ready" in self.fail(capsys, url="127.0.0.1:9")
+        assert mock.asked[0][0].startswith("http://127.0.0.1:9/api/v1/query?")
+        assert mock.headers["Proxy-Authorization"] == "Basic YW5uOmFAYg=="
+        monkeypatch.setenv("http_proxy", "http://ann:secret@127.0.0.1:port")
+        message = self.fail(capsys)
+        assert "$http_proxy is not an HTTP address" in message and "secret" not in message
 
     def test_a_closed_port_is_explained(self, mock, capsys):
         assert "cannot reach http://127.0.0.1:9: Connection refused" in self.fail(capsys, url="127.0.0.1:9")

@@ -1,9 +1,12 @@
 """Hosts that misbehave, played by scripts in place of ssh."""
 
+import json
+import shlex
 import sys
 
 import pytest
 
+from profiler_daemon.capture.request import CaptureRequest
 from profiler_daemon.fleet import capture, launch, manifest, messages
 from profiler_daemon.units import HOUR, MINUTE, SECOND
 from support import cli, run, wait_for
@@ -34,11 +37,11 @@ def player(key, act="whole()", skew=0):
 
 def gather(folder, commands, timeout=MINUTE, socket=None, fanout=64):
     ask = messages.Ask(None, socket, None, timeout, False, False)
-    wish = {"timeout": timeout, "activities": []}
-    made = capture.Capture(launch.Launcher("ssh", commands, None), ask, wish, folder, fanout, print)
+    request = CaptureRequest(timeout=timeout)
+    made = capture.Capture(launch.Launcher("ssh", commands, None), ask, request, folder, fanout, print)
     made.run()
-    assert not any(link.is_running() for link in made.links)
-    return manifest.describe(made.links, None)
+    assert not any(session.is_running() for session in made.sessions)
+    return manifest.describe(made.sessions, None)
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +76,28 @@ def test_a_host_that_never_answers_times_out(tmp_path):
 def test_a_clocks_offset_lies_within_its_uncertainty(tmp_path):
     (host,) = gather(tmp_path, {"behind": player("a", skew=-HOUR)})["hosts"]
     assert abs(host["clock_offset_ns"] + HOUR) <= host["clock_uncertainty_ns"] < MINUTE
+
+
+@pytest.mark.parametrize(
+    ("result", "status", "warning"),
+    [
+        (["any words", True], 3, "1 of 1 ranks missed the common steps"),
+        (["Step 1 had passed, so it starts", False], 0, None),
+        (["any words", None], 0, "do not say if they missed"),
+    ],
+)
+def test_a_field_and_no_note_says_that_steps_were_missed(tmp_path, monkeypatch, result, status, warning):
+    note, missed = result
+    sent = {"type": "Result", "key": "a", "reason": None, "message": None, "pause_ms": None, "notes": [note]}
+    sent |= {} if missed is None else {"missed_steps": missed}  # Version 0.1.0 has no such key.
+    act = f"send(File(key, '.pt.trace.json', 2)); send(Chunk(zlib.compress(b'{{}}'))); send({sent!r})"
+    (tmp_path / "ssh").write_text(f"#!/bin/sh\nexec {shlex.join(player('a', act))}\n")
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    words = ["--hosts", "played", "--steps", 2, "--start-step", 1, "--json", "-o", tmp_path / "out"]
+    done = cli("fleet", "trace", *words, check=False)
+    assert (done.returncode, json.loads(done.stdout)["targets"][0]["missed_steps"]) == (status, missed)
+    assert warning in done.stderr if warning else "warning" not in done.stderr
 
 
 def test_two_names_of_one_machine_capture_its_job_once(tmp_path, shared_daemon, monkeypatch):

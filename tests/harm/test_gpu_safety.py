@@ -51,7 +51,7 @@ class Job:
             self.capture.at_boundary()
         return self.capture.state
 
-    def report(self, state, note="", pause=0):
+    def report(self, state, note="", pause=0, missed_steps=False):
         self.note = note
 
     def hand_over_records(self, source):

@@ -55,7 +55,7 @@ def test_steps_with_counts_options_and_rank(trace):
     assert {"python_function", "cpu_instant_event"} <= {event.get("cat") for event in found.events}
     assert (target["rank"], found.top["distributedInfo"]["rank"], "rank3_" in target["file"]) == (3, 3, True)
     assert (found.summary["clock"]["method"], found.summary["lost"], target["notes"]) == ("marks", {}, [])
-    assert target["pause_ms"] > 0
+    assert target["pause_ms"] > 0 and target["missed_steps"] is False
 
 
 def test_steps_hold_the_jobs_ranges_whole(trace):
@@ -79,7 +79,8 @@ def test_from_a_given_step_or_a_multiple(trace, job):
     wanted = job.do("pass") + 120
     assert step_numbers(trace("--steps", 2, "--start-step", wanted)["trace"]) == [wanted, wanted + 1]
     assert step_numbers(trace("--steps", 1, "--step-multiple", 16)["trace"])[0] % 16 == 0
-    assert "Step 1 had passed" in trace("--steps", 1, "--start-step", 1)["notes"][0]
+    late = trace("--steps", 1, "--start-step", 1)
+    assert "Step 1 had passed" in late["notes"][0] and late["missed_steps"]
 
 
 def test_a_hundred_triggers_give_a_hundred_traces(shared_daemon, job, tmp_path):
@@ -146,7 +147,7 @@ def test_a_hung_job_gives_states_and_stacks(trace, job):
     target = trace("--steps", 5)
     job.tell("")
     job.answer()
-    assert "made no step" in target["notes"][0]
+    assert "made no step" in target["notes"][0] and target["missed_steps"]
     assert target["trace"].slices("wait_for_the_test (<string>:1)")
     assert max(each["dur"] for each in target["trace"].slices("Blocked")) > 400_000
 
@@ -171,7 +172,7 @@ def test_steps_that_stop_during_a_capture_do_not_leave_the_profiler_on(shared_da
     job.answer()
     job.do("pass")
     job.do("assert not torch.autograd._profiler_enabled()")
-    assert "stopped making steps" in target["notes"][0]
+    assert "stopped making steps" in target["notes"][0] and target["missed_steps"]
     assert bool(Trace(target["file"]).slices("aten::neg")) == (waiting != "pass")
     assert Trace(target["file"]).slices("<module> (trainer.py")
 
@@ -180,7 +181,7 @@ def test_a_stopped_job_gives_counters_and_is_free_afterwards(trace, job):
     job.send_signal(signal.SIGSTOP)
     target = trace("--duration", "100ms")
     job.send_signal(signal.SIGCONT)
-    assert "does not answer" in target["notes"][0]
+    assert "does not answer" in target["notes"][0] and target["missed_steps"]
     assert target["trace"].values("Capture", "on_cpu_us") == [0]
     job.do("pass")
     assert_counted(trace("--steps", 1)["trace"], steps=1)

@@ -26,7 +26,7 @@ def saved(daemon):
 def test_a_slow_step_fires_once_and_its_recording_holds_that_step(start_daemon, tmp_path):
     rule = "{name: slow-step, when: {step_slower_than: 25x}, save: {history: 2m, steps: 3}, cooldown: 10m}"
     daemon = start_daemon(f"triggers: [{rule}]")
-    with training([*TRAINER, "attach"], PROFILER_DAEMON_SOCKET=daemon.socket) as job:
+    with training([*TRAINER, "attach"], PROFILER_DAEMON_SOCKET=daemon.socket, SLURM_JOB_ID=43) as job:
         wait_for(lambda: await_jobs(daemon, "attached")[0]["step"] > 10)
         slow = job.do("time.sleep(1)")
         (capture,) = wait_for(lambda: saved(daemon))
@@ -46,6 +46,8 @@ def test_a_slow_step_fires_once_and_its_recording_holds_that_step(start_daemon, 
         == slow
     )
     assert_counted(Trace(trace), steps=3)
+    for file in (history, trace):
+        assert [each["job"] for each in json.loads(cli("report", "--json", file).stdout)["runs"]] == ["43"]
 
 
 @given(st.lists(st.tuples(st.integers(1, 1000), st.booleans()), max_size=120), st.integers(1, 20))

@@ -1,6 +1,7 @@
 """Jobs with nothing of ours in them."""
 
 import contextlib
+import json
 import os
 import socket
 import struct
@@ -12,12 +13,17 @@ import pytest
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.daemon.requests import Trace
 from profiler_daemon.daemon.triggers import kineto as protocol
-from support import ROOT, needs_perf, needs_program, needs_root, wait_for
+from support import ROOT, cli, needs_perf, needs_program, needs_root, wait_for
 from support.daemons import Client
 from support.jobs import BUSY, running
 from support.training import TRAINER, assert_counted, await_jobs, capture, training
 
 pytestmark = needs_perf
+
+
+def whose(file):
+    (run,) = json.loads(cli("report", "--json", file).stdout)["runs"]
+    return run["job"], run["rank"]
 
 
 def test_a_stock_job(start_daemon, kineto, tmp_path):
@@ -30,6 +36,7 @@ def test_a_stock_job(start_daemon, kineto, tmp_path):
         assert_counted(target["trace"])
         assert target["trace"].values("aten::addmm", "Input Dims")[0][:2] == [[8], [4, 8]]
         assert (target["kind"], target["trace"].top["distributedInfo"]["rank"]) == ("stock", 5)
+        assert whose(target["file"]) == ("41", 5)
         assert not list(Path("/tmp").glob(f"profiler-daemon-*_{job.pid}.json"))
 
         job.do("own = torch.profiler.profile(); own.start()")
@@ -78,6 +85,28 @@ def test_any_other_process_gives_counters_and_says_how_to_get_ops(shared_daemon,
             assert whole["dur"] > 199_000
             assert whole["args"]["on_cpu_us"] + whole["args"].get("runnable_us", 0) > 0.9 * whole["dur"]
             assert target["trace"].slices("On CPU")
+
+
+def test_a_plain_process_carries_the_job_of_its_environment(shared_daemon, tmp_path):
+    with running(BUSY, lambda command: ["env", "TORCHELASTIC_RUN_ID=sweep", "RANK=2", *command]) as job:
+        (target,) = capture(shared_daemon.socket, tmp_path, "--pid", job.pid, "--duration", "100ms")
+    assert whose(target["file"]) == ("sweep", 2)
+
+
+def test_what_a_rule_saves_of_a_stock_job_carries_its_job(start_daemon, kineto, tmp_path):
+    config, environment = kineto
+    daemon = start_daemon(f"{config}\ntriggers: [{{name: hot, when: {{series: process_cpu_seconds, above: 1%}}}}]")
+
+    def saved():
+        listed = json.loads(cli("captures", "list", "--json", "--socket", daemon.socket).stdout)["captures"]
+        return [each["id"] for each in listed if each["pid"] == job.pid]
+
+    with training(TRAINER, SLURM_JOB_ID=42, **environment) as job, Client(daemon.socket) as client:
+        await_jobs(daemon, "stock")
+        client.subscribe(pid=job.pid, per_op=False)
+        (name,) = wait_for(saved)
+    _, history = cli("captures", "get", name, "-o", tmp_path, "--socket", daemon.socket).stdout.split()
+    assert whose(history)[0] == "42"
 
 
 def test_a_process_that_exits_meanwhile(shared_daemon):

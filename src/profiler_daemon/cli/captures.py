@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from profiler_daemon.capture.deliver import deliver
 from profiler_daemon.cli import common
 from profiler_daemon.cli.page import Page
 from profiler_daemon.client.connection import COMMAND_PATIENCE, Connection, service_path
-from profiler_daemon.client.trigger.bundle import deliver
 from profiler_daemon.errors import ProfilerError, describe, warn
 from profiler_daemon.files import Handed, read_blocks, write_whole
 from profiler_daemon.records import Record

@@ -1,27 +1,35 @@
-"""What `trace`, `fleet trace` and `run` share: the profiler's flags, and the telling of what became of a process."""
+"""What `trace`, `fleet trace` and `run` share: the profiler's flags, and printing each process's outcome."""
 
 import argparse
 from collections.abc import Iterable
 
 from profiler_daemon import jobs
+from profiler_daemon.capture.outcome import Outcome
+from profiler_daemon.capture.request import DEFAULT_DURATION, DEFAULT_TIMEOUT, DURATION, TIMEOUT, Bounds, CaptureRequest
 from profiler_daemon.cli import common
-from profiler_daemon.client.trigger.bundle import Outcome
 from profiler_daemon.errors import describe
-from profiler_daemon.records import Record
-from profiler_daemon.units import HOUR, MILLISECOND, MINUTE, SECOND
+from profiler_daemon.units import format_duration
 
 _HELP = ("ops' input shapes", "Python stacks", "allocations", "FLOP estimates", "module names")
 
 
 def add_timing(parser: argparse.ArgumentParser) -> None:
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--duration", metavar="D", type=common.duration, help="default: 500ms")
+    length.add_argument(
+        "--duration", metavar="D", type=common.duration, help=f"default: {format_duration(DEFAULT_DURATION)}"
+    )
     length.add_argument("--steps", metavar="N", type=common.positive)
     when = parser.add_mutually_exclusive_group()
     when.add_argument("--start-at", metavar="TIME", type=common.moment, help="ISO 8601, or +10s")
     when.add_argument("--start-step", metavar="N", type=common.whole, help="the job's first step is 0")
     when.add_argument("--step-multiple", metavar="N", type=common.positive, help="start at the next multiple of N")
-    parser.add_argument("--timeout", metavar="D", type=common.duration, default=MINUTE, help="default: 1m")
+    parser.add_argument(
+        "--timeout",
+        metavar="D",
+        type=common.duration,
+        default=DEFAULT_TIMEOUT,
+        help=f"default: {format_duration(DEFAULT_TIMEOUT)}",
+    )
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -39,17 +47,25 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-report", action="store_true", help="do not end with the summary of `report`")
 
 
-def options(arguments: argparse.Namespace) -> Record:
-    chosen = [option for option in jobs.OPTIONS if getattr(arguments, option)]
-    return {"events": arguments.events, "activities": arguments.activities, "options": chosen}
+def request(arguments: argparse.Namespace, **timing: int | None) -> CaptureRequest:
+    """From the flags of `add_options`."""
+    options = [option for option in jobs.OPTIONS if getattr(arguments, option)]
+    return CaptureRequest.from_record(
+        timing | {"events": arguments.events, "activities": arguments.activities, "options": options}
+    )
 
 
-def request(arguments: argparse.Namespace) -> Record:
-    """From the flags of `add_timing` and `add_options`."""
-    if not MILLISECOND <= (arguments.duration or SECOND) <= HOUR or not SECOND <= arguments.timeout <= 24 * HOUR:
-        arguments.parser.error("--duration takes from 1ms to 1h, and --timeout from 1s to 24h")
+def timed_request(arguments: argparse.Namespace) -> CaptureRequest:
+    """From the flags of `add_timing` too."""
     keys = ("duration", "steps", "start_at", "start_step", "step_multiple", "timeout")
-    return {key: value for key in keys if (value := getattr(arguments, key)) is not None} | options(arguments)
+    asked = request(arguments, **{key: getattr(arguments, key) for key in keys})
+    if not DURATION.includes(asked.duration) or not TIMEOUT.includes(asked.timeout):
+        arguments.parser.error(f"--duration takes {_range(DURATION)}, and --timeout {_range(TIMEOUT)}")
+    return asked
+
+
+def _range(bounds: Bounds) -> str:
+    return f"from {format_duration(bounds.least)} to {format_duration(bounds.most)}"
 
 
 def tell(outcome: Outcome, print_path: bool, host: str = "") -> None:

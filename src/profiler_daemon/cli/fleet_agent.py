@@ -11,14 +11,15 @@ import zlib
 from pathlib import Path
 from typing import NoReturn, get_args
 
-from profiler_daemon import clock, records
+from profiler_daemon import records
+from profiler_daemon.capture.host import HostCapture, NoJobError
+from profiler_daemon.capture.outcome import Outcome
+from profiler_daemon.capture.request import CaptureRequest
+from profiler_daemon.capture.targets import rank_of
 from profiler_daemon.client.connection import NoDaemonError, service_path
-from profiler_daemon.client.trigger.fetch import Fetch
-from profiler_daemon.client.trigger.targets import Finder, await_step, slurm_node
-from profiler_daemon.errors import describe
+from profiler_daemon.errors import describe, printable
 from profiler_daemon.fleet import messages
-from profiler_daemon.records import Record
-from profiler_daemon.units import SECOND
+from profiler_daemon.units import MINUTE, SECOND
 
 
 def main() -> NoReturn:
@@ -40,9 +41,8 @@ class Agent:
         os.dup2(2, 1)
         self._lock = threading.Lock()
         self._folder: Path | None = None
-        self._finder: Finder | None = None
-        self._targets: dict[str, Record] = {}
-        self._fetches: dict[str, Fetch] = {}
+        self._host: HostCapture | None = None
+        self._pids: dict[str, int] = {}  # By each rank's key.
 
     def leave(self) -> NoReturn:
         """The daemon calls off a capture whose connection closes."""
@@ -52,7 +52,7 @@ class Agent:
 
     def fail(self, error: Exception) -> None:
         self._send(
-            messages.Failure("no_daemon" if isinstance(error, NoDaemonError) else "failed", _text(describe(error)))
+            messages.Failure("no_daemon" if isinstance(error, NoDaemonError) else "failed", printable(describe(error)))
         )
 
     def _send(self, message: messages.Message) -> None:
@@ -79,54 +79,43 @@ class Agent:
             threading.Thread(target=self._capture, args=(message, self._folder), daemon=True).start()
 
     def _beat(self) -> None:
-        """Only through the waits that the daemon bounds. A merge that hangs must show as silence."""
+        """Sends signs of life, but none during a merge: the daemon does not time that, so a hang must show."""
         while True:
             time.sleep(min(5, self._ask.timeout / SECOND / 4))
-            fetches = list(self._fetches.values())
-            if not fetches or any(fetch.is_alive() and not fetch.is_writing for fetch in fetches):
+            fetches = list(self._host.fetches.values()) if self._host else []
+            if not fetches or any(fetch.is_capturing for fetch in fetches):
                 self._send(messages.Beat("capturing" if self._folder else "ready"))
 
     def _survey(self) -> None:
-        self._finder = self._finder or Finder(self._address, is_private=False)
-        job = self._ask.job
-        found = self._finder.of_job(job) if job else self._finder.all_of_mine()
-        if not found:
-            which = f'of yours with the id "{job}"' if job else "of yours"
+        self._host = host = self._host or HostCapture(self._address, _ignore)
+        try:
+            host.find_job(self._ask.job or None)
+        except NoJobError as error:
             advice = "Call profiler_daemon.attach() in the job, and see `profiler-daemon status` there."
-            self._send(messages.Failure("no_job", f"no job {which} is attached or has KINETO_USE_DAEMON=1. {advice}"))
+            self._send(messages.Failure("no_job", f"{error} {advice}"))
             return
         socket = os.stat(self._address)
         daemon = f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{socket.st_dev}/{socket.st_ino}"
-        self._targets = {f"{daemon}/{target['pid']}": target for target in found}
-        self._send(messages.Ranks([_rank(key, target) for key, target in self._targets.items()]))
+        self._pids = {f"{daemon}/{pid}": pid for pid in host.targets}
+        self._send(messages.Ranks([rank_of(host.targets[pid], key) for key, pid in self._pids.items()]))
 
     def _capture(self, order: messages.Order, folder: Path) -> None:
         try:
-            pids = {self._targets[key]["pid"] for key in order.requests}
-            chosen = [each.get("start_step", 0) for each in order.requests.values() if "start_at" not in each]
-            if start_step := min(chosen, default=0):
-                await_step(self._address, pids, start_step, _ignore)
-            gzip = self._ask.gzip and not self._ask.tables
-            fetches = {
-                key: Fetch(self._address, self._targets[key], request, folder, gzip, _ignore)
-                for key, request in order.requests.items()
-            }
-            for fetch in fetches.values():
-                fetch.start()
-            self._fetches = fetches
-            left = dict(fetches)
-            while all(fetch.is_alive() and not fetch.is_writing for fetch in left.values()):
+            assert self._host is not None
+            keys = {self._pids[key]: key for key in order.requests}
+            requests = {pid: CaptureRequest.from_record(order.requests[key]) for pid, key in keys.items()}
+            # An order comes seconds before its start time. Those are a margin for slow hosts, and not to be slept away.
+            self._host.wait(requests, lead=MINUTE)
+            self._host.start(requests, folder, self._ask.gzip and not self._ask.tables)
+            while all(fetch.is_capturing for fetch in self._host.fetches.values()):
                 time.sleep(0.05)
             self._send(messages.Beat("merging"))
-            while left:  # In the order in which they end, so that a stuck rank keeps back no other.
-                time.sleep(0.02)
-                for key in [key for key, fetch in left.items() if not fetch.is_alive()]:
-                    self._hand_over(key, left.pop(key), folder)
+            for pid, outcome in self._host.outcomes():
+                self._hand_over(keys[pid], outcome, folder)
         except Exception as error:
             self.fail(error)
 
-    def _hand_over(self, key: str, fetch: Fetch, folder: Path) -> None:
-        outcome = fetch.outcome
+    def _hand_over(self, key: str, outcome: Outcome, folder: Path) -> None:
         paths = [Path(outcome.file)] if outcome.file else []
         if paths and self._ask.tables:
             from profiler_daemon.report.export_tables import export_tables
@@ -134,13 +123,13 @@ class Agent:
             try:
                 paths = export_tables(paths, folder)
             except Exception as error:
-                paths, outcome.reason, outcome.message = [], "failed", describe(error)
+                paths = []
+                outcome.fail("failed", describe(error))
         for ending in get_args(messages.Ending):
             for path in paths:
                 if path.name.endswith(ending):
                     self._send_file(messages.File(key, ending, path.stat().st_size), path)
-        message, notes = outcome.message and _text(outcome.message), list(map(_text, outcome.notes))
-        self._send(messages.Result(key, outcome.reason, message, outcome.pause_ms, notes))
+        self._send(messages.Result.of(key, outcome))
 
     def _send_file(self, header: messages.File, path: Path) -> None:
         self._send(messages.Beat("sending"))
@@ -153,17 +142,3 @@ class Agent:
 
 def _ignore(_: str) -> None:
     pass
-
-
-def _text(text: str) -> str:
-    """A path in it may be no UTF-8."""
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _rank(key: str, target: Record) -> messages.Rank:
-    rank = messages.Rank(key, target["local_pid"] or target["pid"], target["rank"], target["kind"])
-    rank.job, rank.node = _text(next(iter(target["job_ids"]), "")), _text(slurm_node(target)) or None
-    if "step" in target:
-        rank.step, rank.step_ns = target["step"], target["step_ns"]
-        rank.age = max(0, clock.now() - target["stepped_at"])
-    return rank

@@ -2,22 +2,20 @@ import argparse
 import dataclasses
 import json
 import os
-import re
 import shlex
 import signal
 from pathlib import Path
 
 from profiler_daemon import records
+from profiler_daemon.capture.outcome import Outcome
+from profiler_daemon.capture.request import CaptureRequest
 from profiler_daemon.cli import capturing, common
-from profiler_daemon.client.trigger.bundle import Outcome
 from profiler_daemon.files import check_writable
 from profiler_daemon.fleet import hosts, launch, manifest, messages
 from profiler_daemon.fleet.capture import Capture
 from profiler_daemon.records import Record
 from profiler_daemon.units import MILLISECOND, SECOND
 
-# A rank says so if its order came too late, or it hangs. Its trace is kept, but is not what was asked for.
-_ASTRAY = re.compile("had passed, so it starts|made no step|stopped making steps|does not answer")
 _CAPTURED = (".json", ".gz", ".parquet")
 
 
@@ -48,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    wish = capturing.request(arguments)
+    request = capturing.timed_request(arguments)
     launcher = _launcher(arguments)
     folder = Path(arguments.output)
     check_writable(folder / manifest.NAME)
@@ -56,17 +54,17 @@ def run(arguments: argparse.Namespace) -> int:
         common.say(f"warning: {folder} holds an earlier capture. Tools that open the folder will mix the two.")
     socket, default = (path and os.path.abspath(path) for path in (arguments.socket, records.chosen_socket()))
     ask = messages.Ask(launcher.job, socket, default, arguments.timeout, arguments.gzip, arguments.format == "parquet")
-    capture = Capture(launcher, ask, wish, folder, arguments.fanout, common.say)
+    capture = Capture(launcher, ask, request, folder, arguments.fanout, common.say)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:
         capture.run()
     finally:
-        found = manifest.describe(capture.links, launcher.job)
+        found = manifest.describe(capture.sessions, launcher.job)
         if any(target["files"] for target in found["targets"]):
             manifest.write(found, folder)
-    return _tell(arguments, found)
+    return _tell(arguments, request, found)
 
 
 def _launcher(arguments: argparse.Namespace) -> launch.Launcher:
@@ -82,7 +80,7 @@ def _launcher(arguments: argparse.Namespace) -> launch.Launcher:
     return launch.through_slurm(job, remote, arguments.timeout / SECOND)
 
 
-def _tell(arguments: argparse.Namespace, found: Record) -> int:
+def _tell(arguments: argparse.Namespace, request: CaptureRequest, found: Record) -> int:
     targets, failed = found["targets"], [host for host in found["hosts"] if host["reason"]]
     silent = {host["host"] for host in failed}
     for target in targets:
@@ -99,11 +97,12 @@ def _tell(arguments: argparse.Namespace, found: Record) -> int:
             side = "ahead of" if offset > 0 else "behind"
             common.say(f"warning: {host['host']}'s clock is {abs(offset) / SECOND:.3f} s {side} this one. Check NTP.")
     done = [target for target in targets if target["file"]]
-    astray = [target for target in done if target["steps"] and any(map(_ASTRAY.search, target["notes"]))]
-    if astray:
-        common.say(f"warning: {len(astray)} of {len(done)} ranks missed the common steps. Their notes say why.")
-    is_unplanned = arguments.steps and arguments.start_step is None and not arguments.step_multiple
-    if is_unplanned and any(target["kind"] == "stock" for target in done):
+    missed = [target for target in done if target["steps"] and target["missed_steps"]]
+    if missed:
+        common.say(f"warning: {len(missed)} of {len(done)} ranks missed the common steps. Their notes say why.")
+    if any(target["steps"] and target["kind"] == "attached" and target["missed_steps"] is None for target in done):
+        common.say("warning: some ranks do not say if they missed the common steps. Upgrade their profiler-daemon.")
+    if request.steps and not request.names_a_step and any(target["kind"] == "stock" for target in done):
         common.say("warning: a stock job tells no one its step, so its ranks may differ. Give --step-multiple.")
     files = [file for target in done for file in target["files"]]
     if arguments.json:
@@ -111,4 +110,4 @@ def _tell(arguments: argparse.Namespace, found: Record) -> int:
     elif files:
         print("\n".join(files), flush=True)
         capturing.summarize_files(arguments, files)
-    return 1 if not done else 3 if failed or astray or len(done) < len(targets) else 0
+    return 1 if not done else 3 if failed or missed or len(done) < len(targets) else 0

@@ -1,5 +1,4 @@
 import argparse
-import itertools
 import json
 import os
 import signal
@@ -7,22 +6,21 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgpack
 
 import profiler_daemon
+from profiler_daemon.capture import run_folder
+from profiler_daemon.capture.outcome import Outcome
+from profiler_daemon.capture.request import CaptureRequest
 from profiler_daemon.cli import capturing, common
 from profiler_daemon.cli.child import Child, end_like
 from profiler_daemon.client import private
 from profiler_daemon.client.connection import service_path
 from profiler_daemon.client.hook import planned
-from profiler_daemon.client.trigger.bundle import Outcome, deliver, trace_path
-from profiler_daemon.errors import describe
-from profiler_daemon.files import check_writable, read_blocks
+from profiler_daemon.files import check_writable
 from profiler_daemon.records import FOREVER, SOCKET_VARIABLE
-from profiler_daemon.units import SECOND
 
 _NO_STEPS = (
     "Nothing was captured: the job imported torch, and made no step. A step ends with a torch optimizer's step(), "
@@ -48,31 +46,30 @@ def run(arguments: argparse.Namespace) -> int:
     command = arguments.words[arguments.words[:1] == ["--"] :]
     if not command:
         arguments.parser.error("name a command, as in: run -- python train.py")
+    request = capturing.request(arguments, start_step=arguments.skip, steps=arguments.steps, timeout=FOREVER)
     folder = Path(arguments.output)
     check_writable(folder / "trace")
     with tempfile.TemporaryDirectory(".part", ".profiler-daemon-", folder, ignore_cleanup_errors=True) as spool:
-        environment = _environment(arguments, spool)
+        environment = _environment(arguments, request, spool)
         try:
             child = Child(command, environment)
         except OSError as error:
             hint = " Put python before it." if command[0].endswith(".py") else ""
             common.say(f"cannot run {command[0]}: {error.strerror}.{hint}")
             return 127 if isinstance(error, FileNotFoundError) else 126
-        collector = _Collector(Path(spool), folder, arguments)
+        collector = _Collector(Path(spool), folder, request, arguments)
         status = child.wait()
         collector.finish(status)
     capturing.summarize(arguments, collector.outcomes)
     return end_like(status)
 
 
-def _environment(arguments: argparse.Namespace, spool: str) -> dict[str, str]:
+def _environment(arguments: argparse.Namespace, request: CaptureRequest, spool: str) -> dict[str, str]:
     service = service_path(arguments.socket)
     address = private.or_service(service)
-    options = capturing.options(arguments)
-    order = {"start_step": arguments.skip, "steps": arguments.steps, "duration": SECOND // 2, "timeout": FOREVER}
     plan = {
-        "order": order | options,
-        "events": options["events"],
+        "order": request.record(),
+        "events": request.events,
         "folder": os.path.abspath(spool),
         "socket": address if isinstance(address, str) else address.decode("latin-1"),
         "packages": {each.__name__: each.__path__[0] for each in (msgpack, profiler_daemon)},
@@ -85,9 +82,9 @@ def _environment(arguments: argparse.Namespace, spool: str) -> dict[str, str]:
 class _Collector(threading.Thread):
     """Merges each process's capture as it appears, while the job goes on."""
 
-    def __init__(self, spool: Path, folder: Path, arguments: argparse.Namespace) -> None:
+    def __init__(self, spool: Path, folder: Path, request: CaptureRequest, arguments: argparse.Namespace) -> None:
         super().__init__(daemon=True)
-        self._spool, self._folder, self._arguments = spool, folder, arguments
+        self._spool, self._folder, self._request, self._arguments = spool, folder, request, arguments
         self._has_ended = threading.Event()
         self._seen: set[Path] = set()
         self.outcomes: list[Outcome] = []
@@ -101,7 +98,7 @@ class _Collector(threading.Thread):
                 # The steps after a capture say how much it slowed the job.
                 self._has_ended.wait(min(result.stat().st_mtime - time.time(), 0) + planned.AFTER_TIME + 0.6)
                 self._seen.add(result)
-                self._tell(self._merge(result))
+                self._tell(run_folder.merge_result(result, self._request, self._folder, self._arguments.gzip))
 
     def _tell(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
@@ -109,48 +106,18 @@ class _Collector(threading.Thread):
         if self._arguments.quiet and outcome.file:
             common.say(outcome.file)
 
-    def _merge(self, result: Path) -> Outcome:
-        about = json.loads(result.read_text())
-        outcome = Outcome(about["pid"], about["rank"], notes=about["notes"])
-        outcome.take(about)
-        trace, recording = result.with_name("trace"), result.with_name("recording")
-        if about["state"] == "busy":
-            outcome.reason, outcome.message, outcome.notes = "not_captured", " ".join(outcome.notes), []
-            return outcome
-        if not about["has_started"]:
-            outcome.reason = "not_captured"
-            outcome.message = f"it was to start after {self._arguments.skip} steps. See --skip."
-            return outcome
-        try:
-            path = trace_path(self._folder, about["host"], outcome, self._arguments.gzip)
-            after = result.with_name(planned.STEPS_AFTER)
-            blocks = itertools.chain(_blocks(recording), _blocks(after) if after.exists() else ())
-            outcome.notes += deliver(blocks, trace if trace.exists() else None, outcome.pid, path, outcome.rank)
-            outcome.file = str(path)
-            trace.unlink(missing_ok=True)
-        except Exception as error:
-            outcome.reason, outcome.message = "failed", describe(error)
-        return outcome
-
     def finish(self, status: int) -> None:
         """Says why of each process that was not captured. `status` is the command's."""
         self._has_ended.set()
         self.join()
+        how = "it was killed, left by os._exit, or outlived the command"
+        if status < 0:
+            how = f"the command was ended by a signal ({signal.strsignal(-status)})"
         for progress in sorted(self._spool.glob(f"*/{planned.PROGRESS}")):
             if progress.with_name(planned.RESULT) not in self._seen:
-                about = json.loads(progress.read_text())
-                when = "before its capture began" if about["state"] == "waiting" else "before its capture was saved"
-                how = "it was killed, left by os._exit, or outlived the command"
-                if status < 0:
-                    how = f"the command was ended by a signal ({signal.strsignal(-status)})"
-                self._tell(Outcome(about["pid"], about["rank"], reason="not_captured", message=f"{how}, {when}."))
+                self._tell(run_folder.unfinished(progress, how))
         if (unsupported := self._spool / planned.UNSUPPORTED).exists():
             common.say(f"No ops were captured: {unsupported.read_text()}")
         elif not self.outcomes:
             common.say(_NO_STEPS if (self._spool / planned.HAS_TORCH).exists() else _NO_TORCH)
         sys.stdout.flush()
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        yield from read_blocks(file.fileno())

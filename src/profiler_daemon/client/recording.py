@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from profiler_daemon import clock, records
 from profiler_daemon.client.connection import service_path
 from profiler_daemon.client.gc_pauses import GcPauses
-from profiler_daemon.client.inside import Inside
+from profiler_daemon.client.job_metadata import JobMetadata
 from profiler_daemon.client.job_signals import hold_exceptions, interruptible
 from profiler_daemon.client.spool import Spool
 from profiler_daemon.client.steps_around import StepsAround
@@ -50,7 +50,7 @@ class Recording:
         self._events, self._quiet = events, quiet
         self._subscriber: Subscriber | None = None
         self._pauses: GcPauses | None = None
-        self._inside: Inside | None = None
+        self._metadata: JobMetadata | None = None
         self.marks: dict[str, list[int]] = {}
         self.steps_around = StepsAround()
         self._pid = os.getpid()
@@ -83,7 +83,7 @@ class Recording:
     def _start(self, request: Record) -> str:
         subscriber = self._subscriber = Subscriber(request, self._address or service_path())
         ready = subscriber.wait_until_settled()
-        self._pauses, self._inside = GcPauses(), Inside()
+        self._pauses, self._metadata = GcPauses(), JobMetadata()
         _running.add(self)
         if subscriber.error:
             return f"recording no counters: {describe(subscriber.error)}"
@@ -100,13 +100,19 @@ class Recording:
         if subscriber is None or pauses is None or self.is_foreign:
             return
         # Freeing a thread runs Python code that drops exceptions, so that happens here, where they are held.
-        watch, self._subscriber, self._pauses, self._inside = self._inside, None, None, None
+        watch, self._subscriber, self._pauses, self._metadata = self._metadata, None, None, None
         _running.discard(self)
         pauses.stop()
         offset = subscriber.clock_offset
-        inside = watch.records(offset) if watch else []
+        metadata = watch.records(offset) if watch else []
         subscriber.stop()
-        own = [records.hello(), *subscriber.gaps, *pauses.records(offset), *inside, *self.steps_around.records(offset)]
+        own = [
+            records.hello(),
+            *subscriber.gaps,
+            *pauses.records(offset),
+            *metadata,
+            *self.steps_around.records(offset),
+        ]
         own.append(records.own_thread(self._pid, subscriber.thread.native_id))
         if pauses.dropped:
             now = clock.now()
@@ -116,8 +122,8 @@ class Recording:
         self._spool, self._was_subscribed = subscriber.spool, subscriber.was_subscribed
 
     def catch_up(self) -> None:
-        if self._inside and not self.is_foreign:
-            self._inside.catch_up()
+        if self._metadata and not self.is_foreign:
+            self._metadata.catch_up()
 
     @property
     def is_foreign(self) -> bool:

@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from profiler_daemon.capture.plan import STOCK_LEAD, Plan
+from profiler_daemon.capture.request import CaptureRequest
 from profiler_daemon.fleet import messages
+from profiler_daemon.fleet.host_session import HostSession, Target
 from profiler_daemon.fleet.launch import Launcher
-from profiler_daemon.fleet.link import Link, Target
-from profiler_daemon.fleet.plan import STOCK_LEAD, Plan
-from profiler_daemon.records import Record
 from profiler_daemon.units import MILLISECOND, SECOND, format_duration
 
 PATIENCE = 5.0  # Seconds for which a slow host may keep the others from starting.
@@ -23,11 +23,17 @@ _LATE = "its host answered only after the others had started. Try again, or name
 
 class Capture:
     def __init__(
-        self, launcher: Launcher, ask: messages.Ask, wish: Record, folder: Path, fanout: int, say: Callable[[str], None]
+        self,
+        launcher: Launcher,
+        ask: messages.Ask,
+        asked: CaptureRequest,
+        folder: Path,
+        fanout: int,
+        say: Callable[[str], None],
     ) -> None:
-        self.links = [Link(host, launcher, ask, folder) for host in launcher.commands]
+        self.sessions = [HostSession(host, launcher, ask, folder) for host in launcher.commands]
         self.plan: Plan | None = None
-        self._wish, self._fanout, self._say = wish, fanout, say
+        self._asked, self._fanout, self._say = asked, fanout, say
         self._timeout = ask.timeout / SECOND
         self._allowed = format_duration(ask.timeout)
         self._surveyed = self._told_at = 0.0
@@ -39,7 +45,7 @@ class Capture:
         with contextlib.suppress(ValueError, OSError):  # Each host takes three descriptors.
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         try:
-            while live := [link for link in self.links if not link.ended]:
+            while live := [session for session in self.sessions if not session.ended]:
                 self._launch(live)
                 self._steer(live)
                 self._keep_deadlines(live)
@@ -48,84 +54,91 @@ class Capture:
         finally:
             self._close()
 
-    def _launch(self, live: list[Link]) -> None:
+    def _launch(self, live: list[HostSession]) -> None:
         now = time.monotonic()
-        starting = sum(link.stage == "starting" and now - link.began < PATIENCE for link in live)
-        for link in [link for link in live if link.stage == "queued"][: max(0, self._fanout - starting)]:
-            link.launch()
+        starting = sum(session.stage == "starting" and now - session.began < PATIENCE for session in live)
+        for session in [session for session in live if session.stage == "queued"][: max(0, self._fanout - starting)]:
+            session.launch()
 
-    def _steer(self, live: list[Link]) -> None:
+    def _steer(self, live: list[HostSession]) -> None:
         now = time.monotonic()
-        waiting = [link for link in live if link.ready_at and link.targets is None]
-        answered = [link for link in waiting if link.sightings is not None]
+        waiting = [session for session in live if session.ready_at and session.targets is None]
+        answered = [session for session in waiting if session.sightings is not None]
         if self.plan is None:
             if not answered:
                 return
             if not self._surveyed:
                 if self._is_time(live, answered):
                     self._surveyed = now
-                    for link in answered:  # What the first hosts said is stale by now.
-                        link.survey()
+                    for session in answered:  # What the first hosts said is stale by now.
+                        session.survey()
                 return
             if len(answered) < len(waiting) and now - self._surveyed < PATIENCE / 2:
                 return
-            sightings = [each for link in answered for each in link.sightings or ()]
-            self.plan = Plan(self._wish, sightings, time.time_ns(), self._margin(answered))
+            sightings = [each for session in answered for each in session.sightings or ()]
+            self.plan = Plan(self._asked, sightings, time.time_ns(), self._margin(answered))
             self._tell_plan(self.plan)
         self._order(self.plan, answered)
 
-    def _margin(self, links: list[Link]) -> int:
-        return _LEAD + 4 * max(link.clock_uncertainty or 0 for link in links) + len(links) * MILLISECOND
+    def _margin(self, sessions: list[HostSession]) -> int:
+        return _LEAD + 4 * max(session.clock_uncertainty or 0 for session in sessions) + len(sessions) * MILLISECOND
 
-    def _is_time(self, live: list[Link], ready: list[Link]) -> bool:
-        if any(link.stage == "queued" for link in live):
+    def _is_time(self, live: list[HostSession], ready: list[HostSession]) -> bool:
+        if any(session.stage == "queued" for session in live):
             return False
-        if start_at := self._wish.get("start_at"):
-            has_stock = any(each.rank.kind == "stock" for link in ready for each in link.sightings or ())
+        if start_at := self._asked.start_at:
+            has_stock = any(each.rank.kind == "stock" for session in ready for each in session.sightings or ())
             if start_at - time.time_ns() > self._margin(ready) + STOCK_LEAD * has_stock:
                 return False
         if len(ready) == len(live):
             return True
-        latest = max(max(link.began, link.ready_at) for link in live)
+        latest = max(max(session.began, session.ready_at) for session in live)
         return time.monotonic() - latest > PATIENCE
 
-    def _order(self, plan: Plan, links: list[Link]) -> None:
+    def _order(self, plan: Plan, sessions: list[HostSession]) -> None:
         """Two names may lead to one machine. Each rank is captured once, by the node that Slurm says it is on."""
-        own = {each.rank.key: link for link in links for each in link.sightings or () if each.rank.node == link.host}
-        for link in links:
+        own = {
+            each.rank.key: session
+            for session in sessions
+            for each in session.sightings or ()
+            if each.rank.node == session.host
+        }
+        for session in sessions:
             targets = {}
-            for sighting in link.sightings or ():
+            for sighting in session.sightings or ():
                 key = sighting.rank.key
-                if key not in self._claimed and own.get(key, link) is link:
+                if key not in self._claimed and own.get(key, session) is session:
                     self._claimed.add(key)
-                    targets[key] = target = Target(sighting.rank, plan.request(sighting, link.clock_offset or 0))
+                    targets[key] = target = Target(sighting.rank, plan.request(sighting, session.clock_offset or 0))
                     if target.request is None:
-                        target.result = messages.Result(key, "late", _LATE, None, [])
-            link.targets = targets
-            if requests := {key: target.request for key, target in targets.items() if target.request}:
-                link.stage = "capturing"
-                link.send(messages.Order(requests))
+                        target.fail("late", _LATE)
+            session.targets = targets
+            if requests := {key: target.request.record() for key, target in targets.items() if target.request}:
+                session.stage = "capturing"
+                session.send(messages.Order(requests))
             else:
-                link.end()
+                session.end()
 
-    def _keep_deadlines(self, live: list[Link]) -> None:
+    def _keep_deadlines(self, live: list[HostSession]) -> None:
         now = time.monotonic()
-        ordered = [link for link in self.links if link.targets]
-        served = sorted(link.ended for link in ordered if link.ended and _has_files(link))
+        ordered = [session for session in self.sessions if session.targets]
+        served = sorted(session.ended for session in ordered if session.ended and _has_files(session))
         half_done = served[(len(ordered) - 1) // 2] if served and 2 * len(served) >= len(ordered) else now
-        is_over = bool(served) and all(link.ended for link in ordered)
-        for link in live:
-            if link.stage == "queued":
+        is_over = bool(served) and all(session.ended for session in ordered)
+        for session in live:
+            if session.stage == "queued":
                 continue
-            if link.targets is None and is_over:
-                link.end("timed_out", "it had not answered when the other hosts were done.")
-            elif not link.ready_at and now - link.began > self._timeout:
-                link.end("timed_out", f"it did not answer in {self._allowed}. If it is only slow, raise --timeout.")
-            elif now - link.heard > self._timeout:
-                link.end("timed_out", f"it fell silent for {self._allowed} while {link.stage}. Raise --timeout.")
+            if session.targets is None and is_over:
+                session.end("timed_out", "it had not answered when the other hosts were done.")
+            elif not session.ready_at and now - session.began > self._timeout:
+                session.end("timed_out", f"it did not answer in {self._allowed}. If it is only slow, raise --timeout.")
+            elif now - session.heard > self._timeout:
+                session.end("timed_out", f"it fell silent for {self._allowed} while {session.stage}. Raise --timeout.")
             elif now - half_done > self._timeout:
-                message = f"it was still {link.stage} {self._allowed} after half the hosts were done. Raise --timeout."
-                link.end("timed_out", message)
+                message = (
+                    f"it was still {session.stage} {self._allowed} after half the hosts were done. Raise --timeout."
+                )
+                session.end("timed_out", message)
 
     def _tell_plan(self, plan: Plan) -> None:
         for window in plan.windows:
@@ -138,8 +151,8 @@ class Capture:
         if (now := time.monotonic()) - self._told_at < 0.5:
             return
         stages = collections.defaultdict(list)
-        for link in self.links:
-            stages["failed" if link.reason else "done" if link.ended else link.stage].append(link.host)
+        for session in self.sessions:
+            stages["failed" if session.reason else "done" if session.ended else session.stage].append(session.host)
         parts = (
             f"{len(names)} {stage}" + f" ({', '.join(names)})" * (len(names) <= 3) for stage, names in stages.items()
         )
@@ -148,18 +161,18 @@ class Capture:
             self._say(text)
 
     def _close(self) -> None:
-        for link in self.links:
-            link.end("interrupted", "the command was interrupted.")
-            if link.heard == link.began:  # No agent is there to see its stdin end.
-                link.signal(signal.SIGTERM)
+        for session in self.sessions:
+            session.end("interrupted", "the command was interrupted.")
+            if session.heard == session.began:  # No agent is there to see its stdin end.
+                session.signal(signal.SIGTERM)
         for number in (signal.SIGTERM, signal.SIGKILL, None):
             deadline = time.monotonic() + _GRACE
             with contextlib.suppress(KeyboardInterrupt):  # A second Ctrl-C only hurries this on.
-                while any(link.is_running() for link in self.links) and time.monotonic() < deadline:
+                while any(session.is_running() for session in self.sessions) and time.monotonic() < deadline:
                     time.sleep(0.02)
-            for link in self.links if number else ():
-                link.signal(number or signal.SIGKILL)
+            for session in self.sessions if number else ():
+                session.signal(number or signal.SIGKILL)
 
 
-def _has_files(link: Link) -> bool:
-    return any(target.files for target in (link.targets or {}).values())
+def _has_files(session: HostSession) -> bool:
+    return any(target.files for target in (session.targets or {}).values())

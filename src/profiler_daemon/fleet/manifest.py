@@ -1,52 +1,41 @@
 """What became of each host and rank of a capture. It is YAML, since trace viewers take any .json for a trace."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 
 import yaml
 
 from profiler_daemon.files import write_whole
-from profiler_daemon.fleet.link import Link, Target
-from profiler_daemon.fleet.messages import Result
+from profiler_daemon.fleet.host_session import HostSession, Target
 from profiler_daemon.records import Record
 
 NAME = "manifest.yaml"
 
 
-def describe(links: list[Link], job: str | None) -> Record:
+def describe(sessions: list[HostSession], job: str | None) -> Record:
     hosts = [
         {
-            "host": link.host,
-            "reason": link.reason,
-            "message": link.message,
-            "clock_offset_ns": link.clock_offset,
-            "clock_uncertainty_ns": link.clock_uncertainty,
+            "host": session.host,
+            "reason": session.reason,
+            "message": session.message,
+            "clock_offset_ns": session.clock_offset,
+            "clock_uncertainty_ns": session.clock_uncertainty,
         }
-        for link in links
+        for session in sessions
     ]
-    targets = [_target(link, target) for link in links for target in (link.targets or {}).values()]
+    targets = [_target(session, target) for session in sessions for target in (session.targets or {}).values()]
     return {"version": 1, "job": job, "hosts": hosts, "targets": sorted(targets, key=lambda each: each["rank"] or 0)}
 
 
-def _target(link: Link, target: Target) -> Record:
-    request, rank = target.request or {}, target.rank
-    result = target.result or Result(rank.key, link.reason, link.message, None, [])
-    reason, message = result.reason, result.message
-    if reason is None and not target.files:
-        reason, message = "failed", "its host sent no file."
+def _target(session: HostSession, target: Target) -> Record:
+    request = target.request
     return {
-        "host": link.host,
-        "pid": rank.pid,
-        "rank": rank.rank,
-        "kind": rank.kind,
-        "file": None if reason else target.files[0],
+        "host": session.host,
+        **dataclasses.asdict(session.outcome_of(target)),
         "files": list(target.files),
-        "start_step": request.get("start_step"),
-        "steps": request.get("steps"),
-        "reason": reason,
-        "message": message,
-        "pause_ms": result.pause_ms,
-        "notes": result.notes,
+        "start_step": request.start_step if request else None,
+        "steps": request.steps if request else None,
     }
 
 

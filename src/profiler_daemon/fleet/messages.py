@@ -5,10 +5,13 @@ start-up files print.
 """
 
 from collections.abc import Iterator
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Any, Literal
 
 import msgspec
 
+from profiler_daemon.capture.outcome import Outcome
+from profiler_daemon.capture.plan import Rank, Whole
+from profiler_daemon.errors import printable
 from profiler_daemon.units import KIB, MIB
 
 AGENT = "fleet-agent"  # The command that is run on each host.
@@ -17,7 +20,6 @@ CHUNK = 256 * KIB
 _MARK = b"@profiler-daemon "
 _LONGEST_LINE = 2 * MIB
 
-Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 Ending = Literal[".pt.trace.json", ".pt.trace.json.gz", ".steps.parquet", ".ops.parquet", ".series.parquet"]
 
 
@@ -45,7 +47,7 @@ class Survey(Message):
 
 
 class Order(Message):
-    requests: dict[str, dict[str, Any]]  # A `trace` request for each rank's key.
+    requests: dict[str, dict[str, Any]]  # A `CaptureRequest.record()` for each rank's key.
 
 
 class Hello(Message):
@@ -54,18 +56,6 @@ class Hello(Message):
 
 class Pong(Message):
     time: Whole
-
-
-class Rank(msgspec.Struct):
-    key: str  # The same through any name of the machine.
-    pid: Whole
-    rank: Whole | None
-    kind: str
-    job: str = ""
-    node: str | None = None  # Slurm's name for where it runs.
-    step: Whole | None = None
-    step_ns: Whole = 0
-    age: Whole = 0  # Since its last reported step ended.
 
 
 class Ranks(Message):
@@ -89,11 +79,29 @@ class Chunk(Message):
 
 
 class Result(Message):
+    """An `Outcome` on its way from a host, less what the receiver knows already: the process and its files."""
+
     key: str
     reason: str | None
     message: str | None
     pause_ms: float | None
     notes: list[str]
+    missed_steps: bool | None = None  # Version 0.1.0 neither sends it nor minds it.
+
+    @staticmethod
+    def of(key: str, outcome: Outcome) -> "Result":
+        # A path in a message or a note may not be UTF-8.
+        message, notes = outcome.message and printable(outcome.message), list(map(printable, outcome.notes))
+        return Result(key, outcome.reason, message, outcome.pause_ms, notes, outcome.missed_steps)
+
+    def outcome(self, rank: Rank, file: str | None) -> Outcome:
+        outcome = Outcome(rank.pid, rank.rank, rank.kind, file)
+        outcome.pause_ms, outcome.notes, outcome.missed_steps = self.pause_ms, self.notes, self.missed_steps
+        if self.reason:
+            outcome.fail(self.reason, self.message)
+        elif file is None:
+            outcome.fail("failed", "its host sent no file.")
+        return outcome
 
 
 class Failure(Message):

@@ -2,23 +2,24 @@
 
 import gzip
 import http.client
+import io
 import math
 import ssl
 import time
-import urllib.error
 import urllib.parse
 import urllib.request
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import msgspec
+import urllib3
 
-from profiler_daemon.errors import ProfilerError, describe, printable
+from profiler_daemon.errors import ProfilerError, describe, encodable, printable
 
 _AT_ONCE = 4  # Prometheus runs 20 queries at a time, and its rules need some of those.
-_MOST_BYTES = 1 << 28
+_MOST_BYTES = 1 << 28  # Of an answer, both as it arrives and when it is decompressed.
 
 
 class Sample(NamedTuple):
@@ -44,9 +45,35 @@ class _Answer(msgspec.Struct):
 
 def quoted(text: str) -> str:
     """A PromQL string that holds exactly this text."""
-    text = text.encode(errors="replace").decode()
-    inner = "".join(char if " " <= char <= "~" and char not in '"\\' else f"\\U{ord(char):08x}" for char in text)
+    inner = "".join(
+        char if " " <= char <= "~" and char not in '"\\' else f"\\U{ord(char):08x}" for char in encodable(text)
+    )
     return f'"{inner}"'
+
+
+def _pool_for(url: str, tls: ssl.SSLContext) -> urllib3.PoolManager:
+    """urllib3 does not itself read `https_proxy` and `no_proxy`."""
+    parts = urllib.parse.urlsplit(url)
+    proxy = urllib.request.getproxies().get(parts.scheme)
+    if not proxy or urllib.request.proxy_bypass(parts.netloc):
+        return urllib3.PoolManager(maxsize=_AT_ONCE, ssl_context=tls)
+    try:
+        address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        login = urllib.parse.unquote(address.auth) if address.auth else None
+        headers = urllib3.make_headers(proxy_basic_auth=login)
+        return urllib3.ProxyManager(address.url, proxy_headers=headers, maxsize=_AT_ONCE, ssl_context=tls)
+    except ValueError:  # Its text may hold the proxy's password.
+        raise ProfilerError(f"${parts.scheme}_proxy is not an HTTP address. Write it as http://proxy:3128") from None
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """urllib3 wraps the errors of the socket, of TLS and of http.client in its own."""
+    while isinstance(error, urllib3.exceptions.HTTPError):
+        inner = [each for each in (*error.args, error.__cause__) if isinstance(each, BaseException)]
+        if not inner:
+            break
+        error = inner[0]
+    return error
 
 
 class Prometheus:
@@ -56,15 +83,11 @@ class Prometheus:
         self.url, self._timeout = url.rstrip("/"), timeout
         self.warnings: set[str] = set()
         self._headers = {"Accept-Encoding": "gzip"} | ({"Authorization": authorization} if authorization else {})
-        # No handler follows redirects, which would take the credentials to another server.
-        self._opener = urllib.request.OpenerDirector()
-        self._opener.add_handler(urllib.request.ProxyHandler())
-        self._opener.add_handler(urllib.request.UnknownHandler())
-        self._opener.add_handler(urllib.request.HTTPHandler())
         try:
-            self._opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=ca_file)))
+            tls = ssl.create_default_context(cafile=ca_file)
         except OSError as error:
             raise ProfilerError(f"--ca-file {ca_file} is not a file of PEM certificates: {describe(error)}") from None
+        self._pool = _pool_for(self.url, tls)
 
     def now(self) -> float:
         """By the server's clock, which stamped the samples."""
@@ -99,26 +122,38 @@ class Prometheus:
         self.warnings.update(answer.warnings)
         return [Sample(row.metric, row.value[1]) for row in answer.data.result if math.isfinite(row.value[1])]
 
-    def _get(self, url: str) -> tuple[http.client.HTTPResponse, bytes]:
-        deadline, body = time.monotonic() + self._timeout, bytearray()
+    def _get(self, url: str) -> tuple[urllib3.BaseHTTPResponse, bytes]:
+        deadline = time.monotonic() + self._timeout
         try:
-            with self._opener.open(
-                urllib.request.Request(url, headers=self._headers), timeout=self._timeout
+            with self._pool.request(
+                "GET",
+                url,
+                headers=self._headers,
+                timeout=urllib3.Timeout(total=self._timeout),
+                retries=False,
+                redirect=False,  # It would take the credentials to another server.
+                preload_content=False,
+                decode_content=False,  # urllib3 would read on, past the deadline, while gzip yields nothing.
             ) as response:
-                while part := response.read1(1 << 20):
-                    body += part
-                    if time.monotonic() > deadline:
-                        raise TimeoutError
-                    if len(body) > _MOST_BYTES:
-                        raise self._stranger("its answer does not end")
-            return response, gzip.decompress(body) if response.headers["Content-Encoding"] == "gzip" else bytes(body)
-        except urllib.error.URLError as error:
-            raise self._unreachable(error.reason) from None
-        except (OSError, EOFError, UnicodeError, zlib.error, http.client.HTTPException) as error:
-            raise self._unreachable(error) from None
+                body = self._read(response.read1, deadline)
+            if response.headers.get("Content-Encoding") == "gzip":
+                body = self._read(gzip.GzipFile(fileobj=io.BytesIO(body)).read, deadline)
+            return response, body
+        except (urllib3.exceptions.HTTPError, OSError, EOFError, UnicodeError, zlib.error) as error:
+            raise self._unreachable(_root_cause(error)) from None
 
-    def _unreachable(self, error: BaseException | str) -> ProfilerError:
-        if isinstance(error, TimeoutError):
+    def _read(self, read: Callable[[int], bytes], deadline: float) -> bytes:
+        body = bytearray()
+        while part := read(1 << 20):
+            body += part
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            if len(body) > _MOST_BYTES:
+                raise self._stranger("its answer does not end")
+        return bytes(body)
+
+    def _unreachable(self, error: BaseException) -> ProfilerError:
+        if isinstance(error, TimeoutError | urllib3.exceptions.ReadTimeoutError):
             return ProfilerError(f"{self.url} did not answer in {self._timeout:g} s. Allow longer with --timeout.")
         if isinstance(error, ssl.SSLCertVerificationError):
             return ProfilerError(
@@ -129,10 +164,10 @@ class Prometheus:
             return ProfilerError(f"cannot start TLS with {self.url}: {error.reason}. If it has none, use http://.")
         if isinstance(error, http.client.BadStatusLine) and not isinstance(error, ConnectionError):
             return self._stranger("it does not speak HTTP")
-        reason = printable(error if isinstance(error, str) else describe(error))
+        reason = printable(describe(error))
         return ProfilerError(f"cannot reach {self.url}: {reason}. Check the address, and that Prometheus is running.")
 
-    def _refusal(self, response: http.client.HTTPResponse) -> ProfilerError:
+    def _refusal(self, response: urllib3.BaseHTTPResponse) -> ProfilerError:
         status = f"HTTP {response.status}"
         if response.status in (401, 403):
             what = "refused the credentials" if "Authorization" in self._headers else "wants credentials"

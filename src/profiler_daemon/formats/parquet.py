@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy.typing as npt
 
-from profiler_daemon.errors import ProfilerError
+from profiler_daemon.errors import ProfilerError, encodable
 from profiler_daemon.files import StrPath, write_whole
 from profiler_daemon.formats.arrays import Ints
 
@@ -53,10 +53,6 @@ def _quoted(text: str, mark: str) -> str:
     return mark + text.replace(mark, 2 * mark) + mark
 
 
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
-
-
 def write(path: StrPath, columns: Mapping[str, Column], about: str) -> None:
     """NaN becomes NULL. `about` goes into the file's metadata."""
     arrays: dict[str, Any] = {}
@@ -65,14 +61,14 @@ def write(path: StrPath, columns: Mapping[str, Column], about: str) -> None:
     for index, (name, column) in enumerate(columns.items()):
         slot = f"c{index}"
         if isinstance(column, Constant):
-            values[slot] = _encodable(column.value) if isinstance(column.value, str) else column.value
+            values[slot] = encodable(column.value) if isinstance(column.value, str) else column.value
             expression = f"${slot}::{column.kind}"
         elif isinstance(column, Texts):
-            values[slot], arrays[slot] = list(map(_encodable, column.choices)), column.indices.copy()
+            values[slot], arrays[slot] = list(map(encodable, column.choices)), column.indices.copy()
             expression = f"(${slot}::VARCHAR[])[{slot} + 1]"
         else:
             arrays[slot], expression = column.copy(), slot  # DuckDB needs it contiguous.
-        selected.append(f"{expression} AS {_quoted(_encodable(name), chr(34))}")
+        selected.append(f"{expression} AS {_quoted(encodable(name), chr(34))}")
     with connection() as database, tempfile.TemporaryDirectory() as scratch:
         database.register("source", arrays)
         options = f"FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{_KEY}: {_quoted(about, chr(39))}}}"

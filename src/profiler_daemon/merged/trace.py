@@ -14,7 +14,7 @@ from profiler_daemon.analysis.attribution.device_matching import Layout, devices
 from profiler_daemon.analysis.attribution.energy import Energy, sources_of
 from profiler_daemon.analysis.attribution.processes import Attribution
 from profiler_daemon.analysis.profile import Profile
-from profiler_daemon.errors import ProfilerError
+from profiler_daemon.errors import ProfilerError, encodable
 from profiler_daemon.files import StrPath, write_packed
 from profiler_daemon.formats.chrome import embedded
 from profiler_daemon.formats.chrome.columns import Columns
@@ -224,10 +224,6 @@ class _Pass:
 
 def _members(keys: dict[str, msgspec.Raw], trace_name: str | None) -> Iterator[bytes]:
     for key, value in keys.items():
-        text = (
-            msgspec.json.encode(trace_name.encode(errors="replace").decode())
-            if key == "traceName" and trace_name
-            else value
-        )
+        text = msgspec.json.encode(encodable(trace_name)) if key == "traceName" and trace_name else value
         # This puts a space after each colon. Holistic Trace Analysis finds the rank only with one.
         yield msgspec.json.encode(key) + b": " + msgspec.json.format(text, indent=0)

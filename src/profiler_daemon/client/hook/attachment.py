@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from profiler_daemon.client import torch_version
 from profiler_daemon.client.hook import torch_watch
 from profiler_daemon.client.hook.capture import BUSY, Capture, Outlet, check_order
-from profiler_daemon.client.hook.link import Link
+from profiler_daemon.client.hook.daemon_client import DaemonClient
 from profiler_daemon.client.hook.meter import Meter
 from profiler_daemon.client.hook.optimizers import MainOptimizer
 from profiler_daemon.client.hook.other_profilers import OtherProfilers
@@ -41,9 +41,9 @@ class Hook:
     def _reset(self) -> None:
         self.meter = Meter()
         self.captures: list[Capture] = []  # The first has the profiler. Another may wait for a cancelled one to end.
-        self.on_tick: list[Callable[[], None]] = []  # Called twice a second from the link's thread, and at exit.
-        self._link: Link | None = None
-        self._connect_at = 0  # When to try again to start the link's thread.
+        self.on_tick: list[Callable[[], None]] = []  # Called twice a second from the hook's thread, and at exit.
+        self._client: DaemonClient | None = None
+        self._connect_at = 0  # When to try again to start the hook's thread.
         self._optimizers = MainOptimizer()
         self._is_explicit = self._has_warned = self._has_begun = False
 
@@ -63,9 +63,9 @@ class Hook:
         when_imported("torch", lambda: self.guarded(watch))
 
     def connect(self) -> None:
-        if not self._link:
+        if not self._client:
             self._connect_at = self.meter.last_time + SECOND
-            self._link = Link(self.meter, self.captures, self.take, self._tick)
+            self._client = DaemonClient(self.meter, self.captures, self.take, self._tick)
 
     def _tick(self) -> None:
         if self._step_watch:
@@ -100,8 +100,8 @@ class Hook:
                 raise
             self._failed(error)
             return
-        needs_link = not self._link and self.meter.last_time >= self._connect_at
-        if not self._has_begun or needs_link or (captures and any(capture.is_due for capture in captures)):
+        needs_client = not self._client and self.meter.last_time >= self._connect_at
+        if not self._has_begun or needs_client or (captures and any(capture.is_due for capture in captures)):
             self.guarded(self.at_boundary)
 
     def at_boundary(self) -> None:
@@ -148,8 +148,8 @@ class Hook:
         for capture in list(self.captures):
             self.guarded(functools.partial(capture.end_at_exit, f"The job ended after {self.meter.count} steps."))
         self.guarded(self._tick)
-        if self._link and self.meter.count:
-            self.guarded(self._link.finish)
+        if self._client and self.meter.count:
+            self.guarded(self._client.finish)
 
     def _reset_in_child(self) -> None:
         self.guarded(self.meter.close)

@@ -39,7 +39,7 @@ _OPTIONAL = ("steps", "start_at", "start_step", "step_multiple")
 class Outlet(Protocol):
     """Where a capture's progress and results go."""
 
-    def report(self, state: str, note: str = "", pause: int = 0) -> None:
+    def report(self, state: str, note: str = "", pause: int = 0, missed_steps: bool = False) -> None:
         """`running` comes just before the profiler starts, and `saving` just before it stops."""
 
     def close(self) -> None:
@@ -78,6 +78,7 @@ class Capture:
         self._is_mid_step = False  # The job has cut it short, and did not stall.
         self._ending, self._over = threading.Event(), threading.Event()
         self._note = ""
+        self._missed_steps = False  # It began after its start step, or the job stalled.
         self._obstacle = ""  # Why it did not start when it was due.
 
     @property
@@ -148,6 +149,7 @@ class Capture:
         if wanted is not None and first > wanted:
             why = f"At step {wanted} {self._obstacle.partition('. ')[0]}" if self._obstacle else ""
             self._note = f"{why or f'Step {wanted} had passed'}, so it starts at step {first}. "
+            self._missed_steps = True
         self._thread, self._started, self.state = threading.get_ident(), clock.now(), "warming"
         self.outlet.hand_over_records(self._meter.recent_steps())
         self.outlet.report("running")
@@ -181,7 +183,7 @@ class Capture:
         self.state, self.session = "over", None
         try:
             if not self._is_unwanted:
-                self.outlet.report(state, note.strip(), self._pause)
+                self.outlet.report(state, note.strip(), self._pause, self._missed_steps)
         finally:
             self._over.set()
 
@@ -189,7 +191,7 @@ class Capture:
         """Answer now. The profiler stays on until its thread can stop it."""
         if not self._is_unwanted:
             self._is_unwanted = True
-            self.outlet.report("done", f"{self._note}{note}", self._pause)
+            self.outlet.report("done", f"{self._note}{note}", self._pause, missed_steps=True)
 
     def _guarded(self, action: Callable[[], None]) -> None:
         try:
@@ -276,6 +278,7 @@ class Capture:
                     short = f"it was at step {meter.count}, short of the start. Raise --timeout"
                     self._conclude("timed_out", f"{self._obstacle or short}.")
                 elif self.state == "waiting" and left <= 0:
+                    self._missed_steps = True
                     self._go_stepless("The job made no step, so this is a stretch of time, with Python's stacks.")
             finally:
                 self._lock.release()
@@ -341,6 +344,7 @@ class Capture:
     def _interrupt(self) -> None:
         """The steps have stopped with the profiler on. It would record without end, so get its thread to stop it."""
         self._note += "The job stopped making steps during the capture. "
+        self._missed_steps = True
         self._hand_over_stacks(200 * MILLISECOND, time.sleep)
         self._ending.set()
         while not self._await_stop():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from profiler_daemon import records
 from profiler_daemon.client.connection import Connection
 from profiler_daemon.client.hook.stacks import OWN_THREADS, Stacks
-from profiler_daemon.client.inside import Inside
+from profiler_daemon.client.job_metadata import JobMetadata
 from profiler_daemon.client.steps_around import StepsAround
 from profiler_daemon.records import Record
 
@@ -24,32 +24,32 @@ class DaemonOutlet:
     def __init__(self, connection: Connection, number: int, send_steps: Callable[[], None]) -> None:
         self._connection, self._number, self._send_steps = connection, number, send_steps
         self._records: list[Record] = []
-        self._inside: Inside | None = None
+        self._metadata: JobMetadata | None = None
 
     def _send(self, state: str, fds: Sequence[int] = (), **details: object) -> None:
         self._connection.send({"type": "progress", "capture": self._number, "state": state, **details}, fds)
 
-    def report(self, state: str, note: str = "", pause: int = 0) -> None:
+    def report(self, state: str, note: str = "", pause: int = 0, missed_steps: bool = False) -> None:
         if state == "running":
-            self._inside = Inside()
-        elif state == "saving" and self._inside:
-            self._inside.catch_up()
+            self._metadata = JobMetadata()
+        elif state == "saving" and self._metadata:
+            self._metadata.catch_up()
         elif state == "done":
             self._send_steps()
-            self._end_inside()
+            self._end_metadata()
             with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:  # conda's Python has no memfd_create.
                 file.writelines(map(records.pack, [records.hello(), *_own_threads(), *self._records]))
                 file.flush()
                 self._send("part", [file.fileno()], part="records")
-        self._send(state, note=note[:1000], pause=pause)
+        self._send(state, note=note[:1000], pause=pause, missed_steps=missed_steps)
 
-    def _end_inside(self) -> None:
-        inside, self._inside = self._inside, None
-        if inside:
-            self._records += inside.records(self._connection.clock_offset)
+    def _end_metadata(self) -> None:
+        metadata, self._metadata = self._metadata, None
+        if metadata:
+            self._records += metadata.records(self._connection.clock_offset)
 
     def close(self) -> None:
-        self._end_inside()
+        self._end_metadata()
 
     def beat(self, state: str) -> None:
         self._send(state)
@@ -58,7 +58,7 @@ class DaemonOutlet:
         self._records += source.records(self._connection.clock_offset)
 
     def hand_over(self, session: "Session") -> None:
-        self._end_inside()
+        self._end_metadata()
         self._records += records.marks(session.marks, self._connection.clock_offset, self._connection.clock_uncertainty)
         with session.exported() as fd:
             self._send("part", [fd], part="trace")

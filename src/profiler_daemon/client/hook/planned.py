@@ -77,7 +77,7 @@ class _FolderOutlet:
         with contextlib.suppress(OSError):
             _leave(self._path(name), json.dumps(about | details).encode())
 
-    def report(self, state: str, note: str = "", pause: int = 0) -> None:
+    def report(self, state: str, note: str = "", pause: int = 0, missed_steps: bool = False) -> None:
         if state == "running":
             from profiler_daemon.client.recording import Recording
 
@@ -88,9 +88,9 @@ class _FolderOutlet:
         elif state == "saving" and self._recording:
             self._recording.catch_up()
         elif state != "saving":
-            self._conclude(state, note, pause)
+            self._conclude(state, note, pause, missed_steps)
 
-    def _conclude(self, state: str, note: str, pause: int) -> None:
+    def _conclude(self, state: str, note: str, pause: int, missed_steps: bool) -> None:
         notes = [note]
         if recording := self._recording:
             recording.__exit__()
@@ -102,7 +102,7 @@ class _FolderOutlet:
             except Exception as error:
                 notes.append(f"Its counters were not saved: {describe(error)}")
         details = {"notes": list(filter(None, notes)), "pause": pause, "has_started": recording is not None}
-        self._write(RESULT, state=state, **details)
+        self._write(RESULT, state=state, missed_steps=missed_steps, **details)
         if recording:
             self._first_after, self._until = self._hook.meter.count, time.monotonic() + AFTER_TIME
             self._hook.on_tick.append(self._write_steps_after)

@@ -1,15 +1,13 @@
 """Making numbers and names small enough to embed. Peaks are kept, since they are what the reader looks for."""
 
 import math
-import re
 
 import numpy as np
 
+from profiler_daemon.errors import printable
 from profiler_daemon.formats.arrays import Floats, Ints
 
 Json = dict[str, object]
-
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
 def text(name: object, most: int = 300) -> str:
@@ -17,7 +15,7 @@ def text(name: object, most: int = 300) -> str:
     whole = str(name)
     if len(whole) > most:
         whole = f"{whole[: most * 2 // 3]}…{whole[-(most // 3) :]}"
-    return _UNPRINTABLE.sub("\ufffd", whole)
+    return printable(whole, "\ufffd", keep="\t\n")
 
 
 def numbers(values: Floats, digits: int = 6) -> list[float | None]:

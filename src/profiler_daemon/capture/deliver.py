@@ -1,44 +1,22 @@
-"""From what a capture left, to the one file that its owner gets."""
+"""Merging a capture's raw trace and recording into the one file that its owner gets."""
 
 import contextlib
 import json
 import tempfile
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import Handed, StrPath, write_packed
 from profiler_daemon.jobs import worker_name
 from profiler_daemon.records import Record
-from profiler_daemon.units import MICROSECOND, MILLISECOND
+from profiler_daemon.units import MICROSECOND
 
 if TYPE_CHECKING:
     from profiler_daemon.formats.recording.model import Recording
-
-
-@dataclass
-class Outcome:
-    """What became of one process. It has a file, or a reason."""
-
-    pid: int
-    rank: int | None = None
-    kind: str | None = None
-    file: str | None = None
-    reason: str | None = None
-    message: str | None = None
-    pause_ms: float | None = None
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def label(self) -> str:
-        return f"process {self.pid}" + ("" if self.rank is None else f" (rank {self.rank})")
-
-    def take(self, done: Record) -> None:
-        self.pause_ms = round(done["pause"] / MILLISECOND, 1) if done.get("pause") else None
-        self.notes += filter(None, [done.get("note")])
 
 
 def trace_path(folder: StrPath, host: str, outcome: Outcome, gzip: bool) -> Path:
@@ -64,7 +42,7 @@ def deliver(blocks: Iterable[bytes], trace: StrPath | None, pid: int | None, pat
     except Exception as error:
         if trace is None:
             raise
-        # Ops are hard to come by again, so they are kept whatever else is lost.
+        # The same steps cannot be captured again, so keep PyTorch's trace even if the merge fails.
         with contextlib.closing(Source(trace)) as plain, write_packed(path) as file:
             file.writelines(plain.blocks())
         return [f"This is PyTorch's own trace, without counters: {describe(error)}"]

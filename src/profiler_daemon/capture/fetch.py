@@ -9,6 +9,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from profiler_daemon.capture.deliver import deliver, trace_path
+from profiler_daemon.capture.outcome import Outcome
+from profiler_daemon.capture.request import DEFAULT_FOLDER, CaptureRequest
 from profiler_daemon.client.connection import (
     COMMAND_PATIENCE,
     Connection,
@@ -18,10 +21,9 @@ from profiler_daemon.client.connection import (
 )
 from profiler_daemon.client.recording import shortfall
 from profiler_daemon.client.spool import Spool
-from profiler_daemon.client.trigger.bundle import Outcome, deliver, trace_path
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import Handed, read_blocks
-from profiler_daemon.jobs import NO_PRIVATE_USE
+from profiler_daemon.jobs import NO_PRIVATE_USE, identity_note
 from profiler_daemon.records import Record
 
 _PROGRESS = {
@@ -41,28 +43,33 @@ class Fetch(threading.Thread):
         self,
         address: str | bytes,
         target: Record,
-        request: Record,
+        request: CaptureRequest,
         folder: Path,
         gzip: bool,
         say: Callable[[str], None],
     ) -> None:
         super().__init__(daemon=True)
         self.outcome = Outcome(target["local_pid"] or target["pid"], target["rank"], target["kind"])
-        self.outcome.notes += filter(None, [target.get("note")])
+        self.outcome.add_note(target.get("note"))
         self.stock_path = ""  # Where Kineto will write, in the job's own file system.
         self.is_writing = False
         self._address, self._target, self._folder, self._gzip = address, target, folder, gzip
-        self._request: Record = request | {
+        self._request: Record = request.record() | {
             "type": "trace",
             "key": target["pid"],
-            "folder": target.get("folder", "/tmp"),
+            "folder": target.get("folder", DEFAULT_FOLDER),
         }
         if target.get("private_use"):  # A list of Kineto's types replaces its default, so that is named too.
-            self._request["activities"] = [*(request["activities"] or ("cpu", "cuda")), "privateuse1"]
+            self._request["activities"] = [*(request.activities or ("cpu", "cuda")), "privateuse1"]
         self._tell = say
         self._spool = Spool()
         self._parts: dict[str, int] = {}
         self._unavailable: dict[str, str] = {}
+
+    @property
+    def is_capturing(self) -> bool:
+        """It has not begun to merge, and has not failed."""
+        return self.is_alive() and not self.is_writing
 
     def run(self) -> None:
         outcome = self.outcome
@@ -70,9 +77,9 @@ class Fetch(threading.Thread):
             with contextlib.ExitStack() as self._stack:
                 self._capture()
         except RefusedError as error:
-            outcome.reason, outcome.message = str(error.code), str(error)
+            outcome.fail(str(error.code), str(error))
         except Exception as error:
-            outcome.reason, outcome.message = "failed", describe(error)
+            outcome.fail("failed", describe(error))
 
     def _say(self, text: str) -> None:
         self._tell(f"{self.outcome.label}: {text}")
@@ -91,12 +98,15 @@ class Fetch(threading.Thread):
             reason, what = ("exited", "it exited") if ending == "exited" else ("failed", "the daemon was stopped")
             raise RefusedError({"code": reason, "message": f"{what} before the trace was written."})
         pid, devices = self._target.get("inner_pid", self._target["pid"]), self._target.get("devices")
-        self._spool.seal([{"type": "note", "source": "client", "pid": pid, "devices": devices}] if devices else [])
+        notes = [identity_note(pid, self._target)]  # An attached job's own note comes later, and so prevails.
+        if devices:
+            notes.append({"type": "note", "source": "client", "pid": pid, "devices": devices})
+        self._spool.seal(notes)
         if self.stock_path and self._target.get("private_use") and not _has_private_use(self._parts["trace"]):
             self.outcome.notes.append(NO_PRIVATE_USE.replace("has no", "shows no sign of a"))
         self._say("merging")
         outcome = self.outcome
-        outcome.notes += filter(None, [shortfall(self._unavailable, self._request.get("events"))])
+        outcome.add_note(shortfall(self._unavailable, self._request.get("events")))
         blocks = itertools.chain(
             self._spool.blocks(), read_blocks(self._parts["records"]) if "records" in self._parts else ()
         )
@@ -134,7 +144,7 @@ class Fetch(threading.Thread):
             if stat.S_ISREG(os.fstat(fd).st_mode):
                 self._parts[record["part"]] = fd
         elif state == "done":
-            self.outcome.take(record)
+            self.outcome.read_done(record)
         elif state in _PROGRESS:
             self.stock_path = record.get("path", "")
             self._say(_PROGRESS[state])
@@ -143,7 +153,7 @@ class Fetch(threading.Thread):
         """Through the job's own root, which may be a container's. Opened now, it outlasts the job."""
         try:
             fd = self._keep(os.open(f"/proc/{self._target['local_pid']}/root", os.O_PATH))
-            for name in self._request["folder"].split("/")[1:]:  # A link in there would lead out into our files.
+            for name in self._request["folder"].split("/")[1:]:  # A symlink there could point at our own files.
                 fd = self._keep(os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=fd))
         except FileNotFoundError:
             raise RefusedError({"code": "exited", "message": "it has exited, or has no /tmp."}) from None

@@ -20,7 +20,7 @@ _SELDOM = 2.0
 _EXIT_TIMEOUT = 1.0
 
 
-class Link:
+class DaemonClient:
     def __init__(
         self, meter: Meter, captures: list[Capture], take: Callable[[Record, Outlet], None], tick: Callable[[], None]
     ) -> None:

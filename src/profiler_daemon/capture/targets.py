@@ -2,12 +2,15 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from profiler_daemon import jobs
+from profiler_daemon import clock, jobs
+from profiler_daemon.capture.outcome import Outcome
+from profiler_daemon.capture.plan import Rank
+from profiler_daemon.capture.request import DEFAULT_FOLDER
 from profiler_daemon.client.connection import RefusedError, fetch_status
-from profiler_daemon.client.trigger.bundle import Outcome
+from profiler_daemon.errors import encodable
 from profiler_daemon.records import Record
 from profiler_daemon.units import SECOND
 
@@ -61,7 +64,7 @@ class Finder:
 
 
 def _started(pid: int) -> float:
-    """By time.monotonic."""
+    """When the process started, on the clock of time.monotonic."""
     try:
         ticks = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[19])
     except (OSError, IndexError):
@@ -77,36 +80,37 @@ def _words(job: Record, name: str) -> Iterator[str]:
     return map(os.fsdecode, data.split(b"\0"))
 
 
-def slurm_node(job: Record) -> str:
-    return next((word.partition("=")[2] for word in _words(job, "environ") if word.startswith("SLURMD_NODENAME=")), "")
+def _environment(job: Record) -> dict[str, str]:
+    return dict(word.partition("=")[::2] for word in _words(job, "environ"))
 
 
 def _with_environment(job: Record) -> Record:
     """The daemon cannot read a job's environment, and only an attached job sends what is in it."""
     if job["kind"] == "attached":
         return job
-    environment = dict(word.partition("=")[::2] for word in _words(job, "environ"))
+    environment = _environment(job)
     own = jobs.identity(environment)
     return job | {
         "job_ids": [*job["job_ids"], *own["job_ids"]],
         "rank": own["rank"],
+        "master_port": own["master_port"],
         "private_use": jobs.wants_private_use(environment),
         "devices": jobs.visible_devices(environment),
         "is_rank": "RANK" in environment,
         "uses_kineto": "KINETO_USE_DAEMON" in environment,
-        "folder": environment.get("KINETO_ONDEMAND_TRACE_DIR", "").rstrip("/") or "/tmp",
+        "folder": environment.get("KINETO_ONDEMAND_TRACE_DIR", "").rstrip("/") or DEFAULT_FOLDER,
     }
 
 
 def _is_helper(job: Record) -> bool:
-    """Whatever imports torch polls, and a script's `attach` runs again in each worker that it spawns."""
+    """A DataLoader's or a compiler's worker. These poll or attach too, since they import torch or rerun the script."""
     if "step" in job:
         return False
     return job["name"] == "pt_data_worker" or any("compile_worker" in word for word in _words(job, "cmdline"))
 
 
 def _ranks(found: list[Record]) -> list[Record]:
-    """Less the launchers, and less the children of ranks."""
+    """Leaves out launchers, and the children of ranks."""
     ranks = {job["pid"] for job in found if "step" in job}
     named = {job["pid"] for job in found if job.get("is_rank")}
     ranks |= {job["pid"] for job in found if job["pid"] in named and not named.intersection(job["ancestors"])}
@@ -116,33 +120,12 @@ def _ranks(found: list[Record]) -> list[Record]:
     return sorted(found, key=lambda job: (job["rank"] or 0, job["pid"]))
 
 
-def common_step(targets: list[Record], now: int) -> dict[int, int]:
-    """For the attached ranks of each job, by pid: a step that none will have reached when the order arrives."""
-    groups: dict[object, list[Record]] = {}
-    for target in targets:
-        if "step" in target:
-            groups.setdefault(tuple(target["job_ids"]) or tuple(target["ancestors"][:1]), []).append(target)
-    found: dict[int, int] = {}
-    for ranks in groups.values():
-        # Steps are reported twice a second, so one reported longer ago is still the latest.
-        ahead = (
-            each["step"] + (min(now - each["stepped_at"], SECOND // 2) + SECOND // 3) // max(each["step_ns"], 1) + 2
-            for each in ranks
-        )
-        if len(ranks) > 1 and all(each["rank"] is not None for each in ranks):
-            found |= dict.fromkeys((each["pid"] for each in ranks), max(ahead))
-    return found
-
-
-def await_step(address: str | bytes, pids: set[int], step: int, say: Callable[[str], None]) -> None:
-    """Counting begins with the request, so return only when one of the processes is within seconds of that step."""
-    said = False
-    while True:
-        stepping = [job for job in fetch_status(address)["jobs"] if job["pid"] in pids and "step" in job]
-        left = [(step - job["step"] - 2) * job["step_ns"] for job in stepping]
-        if min(left, default=0) < 5 * SECOND:
-            return
-        if not said:
-            say(f"Waiting about {min(left) / SECOND:.0f} s for step {step}.")
-        said = True
-        time.sleep(1)
+def rank_of(target: Record, key: str = "") -> Rank:
+    """What a plan needs to know of a target."""
+    rank = Rank(key, target["local_pid"] or target["pid"], target["rank"], target["kind"])
+    rank.job = encodable(next(iter(target["job_ids"]), ""))
+    rank.node = encodable(_environment(target).get("SLURMD_NODENAME", "")) or None
+    if "step" in target:
+        rank.step, rank.step_ns = target["step"], target["step_ns"]
+        rank.age = max(0, clock.now() - target["stepped_at"])
+    return rank

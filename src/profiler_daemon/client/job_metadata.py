@@ -34,7 +34,7 @@ def device_map() -> dict[str, list[str]]:
     return found
 
 
-class Inside:
+class JobMetadata:
     """From when it is made until `records` is called. It never raises."""
 
     def __init__(self) -> None:

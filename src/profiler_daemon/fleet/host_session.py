@@ -16,13 +16,14 @@ from typing import TypeVar
 
 import msgspec
 
+from profiler_daemon.capture.outcome import Outcome
+from profiler_daemon.capture.plan import Rank, Sighting
+from profiler_daemon.capture.request import CaptureRequest
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import write_whole
 from profiler_daemon.fleet import messages
 from profiler_daemon.fleet.launch import Launcher, explain_exit
-from profiler_daemon.fleet.messages import Message, Rank
-from profiler_daemon.fleet.plan import Sighting
-from profiler_daemon.records import Record
+from profiler_daemon.fleet.messages import Message
 from profiler_daemon.units import KIB
 
 M = TypeVar("M", bound=Message)
@@ -33,14 +34,18 @@ _STRANGE = "it sent something unexpected. Install the same version of profiler-d
 @dataclass
 class Target:
     rank: Rank
-    request: Record | None
-    result: messages.Result | None = None
+    request: CaptureRequest | None  # None if it was found after the start.
+    outcome: Outcome | None = None
     files: list[str] = field(default_factory=list)
     stamp: int = field(default_factory=time.time_ns)
 
+    def fail(self, reason: str | None, message: str | None) -> Outcome:
+        self.outcome = Outcome(self.rank.pid, self.rank.rank, self.rank.kind, reason=reason, message=message)
+        return self.outcome
 
-class Link(threading.Thread):
-    """Its thread only reads. Whoever watches it keeps the deadlines, and ends a wait by ending the launcher."""
+
+class HostSession(threading.Thread):
+    """Its thread only reads, and has no timeout. `fleet.capture` keeps the deadlines, and ends the launcher."""
 
     def __init__(self, host: str, launcher: Launcher, ask: messages.Ask, folder: Path) -> None:
         super().__init__(daemon=True)
@@ -88,12 +93,16 @@ class Link(threading.Thread):
         self.send(messages.Survey())
 
     def end(self, reason: str | None = None, message: str | None = None) -> None:
-        """The first word holds. The agent stops, and removes its files, when its stdin ends."""
+        """Only the first call's reason is kept. The agent stops, and removes its files, when its stdin ends."""
         with self._lock:
             if not self.ended:
                 self.reason, self.message, self.ended = reason, message, time.monotonic()
             if self._process and self._process.stdin:
                 self._process.stdin.close()
+
+    def outcome_of(self, target: Target) -> Outcome:
+        """Once the session has ended. A rank with no result of its own failed for its host's reason."""
+        return target.outcome or target.fail(self.reason or "failed", self.message or "its host sent no result.")
 
     def is_running(self) -> bool:
         return self._process is not None and (self._process.poll() is None or self.is_alive())
@@ -159,13 +168,13 @@ class Link(threading.Thread):
             if isinstance(message, messages.Ranks):
                 if not self.ready_at:
                     self.stage, self.ready_at = "ready", time.monotonic()
-                # A rank stands no further on than it did when we asked, plus the time since.
+                # Dated to when we asked, so that a slow answer makes the start step later and never earlier.
                 self.sightings = [Sighting(rank, self._asked) for rank in message.ranks]
             elif isinstance(message, messages.File) and target and target.request:
                 self._receive(message, target)
             elif isinstance(message, messages.Result) and target and self.targets:
-                target.result = message
-                if all(each.result for each in self.targets.values()):
+                target.outcome = message.outcome(target.rank, next(iter(target.files), None))
+                if all(each.outcome for each in self.targets.values()):
                     self.end()
             else:
                 raise ProfilerError(_STRANGE)

@@ -1,0 +1,114 @@
+"""The attached and stock jobs that the daemon knows, and starting a capture of one."""
+
+from collections.abc import Callable, Container, Iterable
+
+import msgspec
+
+from profiler_daemon.collectors.processes import Process
+from profiler_daemon.daemon.collector_scheduler import CollectorScheduler as Hub
+from profiler_daemon.daemon.collector_scheduler import Delivery
+from profiler_daemon.daemon.connection import Connection
+from profiler_daemon.daemon.loop import Loop
+from profiler_daemon.daemon.peer import Peer
+from profiler_daemon.daemon.requests import Attach, RefusedError, Trace
+from profiler_daemon.daemon.subscription import Subscription
+from profiler_daemon.daemon.triggers.attached import Allowance, AttachedJob, Step
+from profiler_daemon.daemon.triggers.capture import AttachedCapture, Capture, StockCapture, check
+from profiler_daemon.daemon.triggers.kineto import Endpoint, StockJob
+from profiler_daemon.records import Packet, Record
+
+
+class JobRegistry:
+    """As a listener of the hub, it has the collectors read each job whenever anyone else has them run."""
+
+    is_waiting = False
+
+    def __init__(self, loop: Loop, hub: Hub, on_spans: Callable[[AttachedJob, Packet, list[Step]], None]) -> None:
+        self.attached: dict[Process, AttachedJob] = {}
+        self.kineto = Endpoint(loop)
+        self._loop, self._hub, self._on_spans = loop, hub, on_spans
+        self._followed: set[Process] = set()
+        self._allowances: dict[int, Allowance] = {}
+        self._reporting: set[AttachedJob] = set()  # Also those that exited before their `attach` was read.
+        hub.add(self)
+
+    def attach(self, connection: Connection, request: Attach) -> None:
+        """A job sends `attach` again when its identity changes."""
+        if not isinstance(connection.holder, AttachedJob):
+            peer = connection.peer
+            try:
+                process, is_running = peer.target(None, None), True
+            except RefusedError as error:
+                if error.code != "no_such_pid" or not peer.pid:
+                    raise
+                # A short job can exit before this is read. Its steps follow, and are its user's to see.
+                process, is_running = Process(peer.pid, 0, peer.uid), False
+            allowance = self._allowances.setdefault(process.owner, Allowance())
+            job = connection.holder = AttachedJob(process, connection, allowance, self._on_spans)
+            self._reporting.add(job)
+            if is_running:
+                self.attached[process] = job
+            connection.on_close.append(lambda: self._detach(job))
+            connection.send({"type": "attached"})
+            self._pace()
+        connection.holder.identity = request
+
+    def catch_up(self, gone: Container[Process]) -> None:
+        """Take in what these processes sent before they exited."""
+        for job in [job for job in self._reporting if job.process in gone]:
+            job.connection.catch_up()
+
+    def lost_steps(self, peer: Peer) -> int:
+        """Since the daemon started, of the jobs that this peer may see."""
+        return sum(each.lost_steps for owner, each in self._allowances.items() if peer.is_operator or owner == peer.uid)
+
+    def _detach(self, job: AttachedJob) -> None:
+        self._reporting.discard(job)
+        if self.attached.get(job.process) is job:
+            del self.attached[job.process]
+            self._pace()
+
+    def tick(self) -> None:
+        self.kineto.tick()
+        owners = {job.process.owner for job in self._reporting}
+        self._allowances = {uid: each for uid, each in self._allowances.items() if uid in owners or not each.is_as_new}
+        self._pace()
+
+    def _pace(self) -> None:
+        followed = {*self.attached, *(job.process for job in self.kineto.jobs.values())}
+        if followed != self._followed:
+            self._followed = followed
+            self._hub.pace()
+
+    def describe(self) -> dict[Process, Record]:
+        """A job that is both is reached through its hook, which is quicker."""
+        found: list[StockJob | AttachedJob] = [*self.kineto.jobs.values(), *self.attached.values()]
+        return {job.process: job.describe() for job in found}
+
+    def identity_of(self, process: Process) -> Record | None:
+        """As `jobs.identity` gives it. The daemon reads no environment, so of a stock job it knows only Slurm's id."""
+        if attached := self.attached.get(process):
+            return msgspec.structs.asdict(attached.identity)
+        stock = self.kineto.jobs.get(process.pid)
+        return stock.describe() if stock and stock.process == process else None
+
+    def capture(self, request: Trace, process: Process, subscribe: Callable[[], Subscription]) -> None:
+        stock = self.kineto.jobs.get(process.pid)
+        job = self.attached.get(process) or (stock if stock and stock.process == process else None)
+        request = check(request, job)
+        subscription = subscribe()
+        if isinstance(job, AttachedJob):
+            AttachedCapture(request, job, subscription, self._loop).start()
+        elif job:
+            StockCapture(request, job, subscription, self._loop).start()
+        else:
+            Capture(request, process, subscription, self._loop).start()
+
+    def interval_for(self, source: str) -> None:
+        return None
+
+    def followed(self) -> Iterable[Process]:
+        return self._followed
+
+    def receive(self, delivery: Delivery) -> None:
+        pass

@@ -1,1 +1,0 @@
-"""The side that asks for a capture, and merges it outside the job."""
