@@ -97,9 +97,9 @@ class Fetch(threading.Thread):
         if self.stock_path and not self._collect_stock():
             reason, what = ("exited", "it exited") if ending == "exited" else ("failed", "the daemon was stopped")
             raise RefusedError({"code": reason, "message": f"{what} before the trace was written."})
-        pid, devices = self._target.get("inner_pid", self._target["pid"]), self._target.get("devices")
+        pid: int = self._target.get("inner_pid", self._target["pid"])
         notes = [identity_note(pid, self._target)]  # An attached job's own note comes later, and so prevails.
-        if devices:
+        if devices := self._target.get("devices"):
             notes.append({"type": "note", "source": "client", "pid": pid, "devices": devices})
         self._spool.seal(notes)
         if self.stock_path and self._target.get("private_use") and not _has_private_use(self._parts["trace"]):
