@@ -27,7 +27,7 @@ class Tree:
         self._emit = emit
         self._newest: bytes | None = None
         self._childless_until = 0
-        self.on_task: Callable[[records.Record], None] = lambda record: None  # Hears of each start and end.
+        self.listeners: list[Callable[[records.Record], None]] = []  # Each hears of every thread's start and end.
         task = processes.read_task(root.pid, root.pid)
         self._depth = len(task.pids) - 1 if task else 0  # The job's pid namespace, counted from ours.
 
@@ -87,6 +87,10 @@ class Tree:
         self.on_task(record)
         self._emit(records.packet(record))
 
+    def on_task(self, record: records.Record) -> None:
+        for listener in self.listeners:
+            listener(record)
+
     def rename(self, tid: int, name: str) -> None:
         self._emit(records.packet({"type": "task", "key": tid, "process": self.threads[tid], "name": name}))
 
@@ -101,7 +105,7 @@ class Tree:
             self.shedding.forget(pid, time)
 
     def copy_change(self, record: records.Record, process: Process | None) -> None:
-        """Apply what another thread's tree gave to its `on_task`. Emits nothing."""
+        """Apply what another thread's tree told its listeners. Emits nothing."""
         if "end" in record:
             self._delete(record["key"])
         elif process:

@@ -15,11 +15,12 @@ class Readiness:
     def __init__(self, connection: Connection, loop: Loop, say: Callable[[dict[str, str]], None]) -> None:
         self._connection, self._loop, self._say = connection, loop, say
         self._starting: set[str] = set()
-        self._is_held = self._is_overdue = self._is_announced = False
+        self._holds: set[str] = set()
+        self._is_open = self._is_overdue = self._is_announced = False
 
-    def wait_for(self, collectors: Iterable[str], *, is_held: bool) -> None:
-        """Wait a while for each collector's first reading, and with `is_held` for `release`."""
-        self._starting, self._is_held = set(collectors), is_held
+    def wait_for(self, collectors: Iterable[str]) -> None:
+        """Announce once no source holds it back, and each collector has been read or 900 ms have passed."""
+        self._starting, self._is_open = set(collectors), True
         if self._starting:
             self._connection.on_close.append(self._loop.call_later(_FIRST_READING_WAIT, self._give_up).cancel)
         self._check()
@@ -29,12 +30,16 @@ class Readiness:
             self._starting.remove(collector)
             self._check()
 
-    def release(self) -> None:
-        self._is_held = False
+    def hold(self, source: str) -> None:
+        """Call by the source's first poll. The job waits until `release`, so the source must set itself a timeout."""
+        self._holds.add(source)
+
+    def release(self, source: str) -> None:
+        self._holds.discard(source)
         self._check()
 
     def announce(self) -> None:
-        """Whatever is still awaited."""
+        """Send `subscribed` now, even if a collector or a source is not ready."""
         if not self._is_announced:
             self._is_announced = True
             self._say({f"{name}.start": _LATE for name in self._starting})
@@ -45,5 +50,5 @@ class Readiness:
         self._check()
 
     def _check(self) -> None:
-        if not self._is_held and (self._is_overdue or not self._starting):
+        if self._is_open and not self._holds and (self._is_overdue or not self._starting):
             self.announce()

@@ -40,10 +40,11 @@ from profiler_daemon.daemon.requests import (
     Subscribe,
     Trace,
 )
+from profiler_daemon.daemon.sources.base import Shared
 from profiler_daemon.daemon.subscription import Subscription
 from profiler_daemon.daemon.triggers.attached import AttachedJob, Step
-from profiler_daemon.daemon.triggers.trigger_service import TriggerService
 from profiler_daemon.daemon.triggers.job_registry import JobRegistry
+from profiler_daemon.daemon.triggers.trigger_service import TriggerService
 from profiler_daemon.daemon.waits import Waits
 from profiler_daemon.records import Packet
 from profiler_daemon.units import SECOND
@@ -68,10 +69,10 @@ class Server:
         self._budgets = Budgets()
         self._history = History()
         self._busy = BusyProcesses(self.loop, self._keep_busy)
-        self._threads = FollowerThreads(self.loop)
         self._scheduler = CollectorScheduler(self.loop, self._roots)
         self._scheduler.add(self._history)
         self._waits = Waits(self.loop, self._roots)
+        self._shared = Shared(self.loop, self._roots, FollowerThreads(self.loop), self._waits)
         self._registry = JobRegistry(self.loop, self._scheduler, self._share_spans)
         self._triggers = TriggerService(self.loop, self._scheduler, self._registry, self._connect_as)
         self._metrics = Endpoint(self.loop, self._scheduler, self._waits, self._registry)
@@ -185,9 +186,8 @@ class Server:
         elif isinstance(request, Status):
             asked = request.pid and _target(connection, request.pid)
             answer = functools.partial(self._status, connection, request, asked or None)
-            self._scheduler.refresh(
-                lambda: self._busy.refresh(self.settings.history.processes, answer), age=records.FOREVER
-            )
+            find_busy = functools.partial(self._busy.refresh, self.settings.history.processes, answer)
+            self._scheduler.refresh(lambda: self._waits.refresh(find_busy), age=records.FOREVER)
         else:
             raise RefusedError("bad_request", "send `attach` first.")
 
@@ -202,9 +202,7 @@ class Server:
         peer = connection.peer
         self._budgets.check_subscription(peer)
         subscription = connection.holder = Subscription(
-            *(request, target, connection, self._scheduler, self.loop, self.settings, self._roots, self._waits),
-            self._threads,
-            lambda: self._budgets.spare(peer),
+            request, target, connection, self._scheduler, self.settings, self._shared, lambda: self._budgets.spare(peer)
         )
         subscription.before_leaving = self._registry.catch_up
         subscription.start()

@@ -4,16 +4,14 @@ import functools
 import logging
 import queue
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
-
-import msgspec
+from typing import TypeVar
 
 from profiler_daemon import clock
 from profiler_daemon.collectors.base import Cost, Emit, Follower
-from profiler_daemon.collectors.processes import Process
 from profiler_daemon.daemon.follower_threads import FollowerThreads
 from profiler_daemon.daemon.following import Following
 from profiler_daemon.daemon.loop import Callback, Loop, Timer
+from profiler_daemon.daemon.sources.base import Progress, clock_packet
 from profiler_daemon.records import Packet
 from profiler_daemon.units import MILLISECOND
 
@@ -22,19 +20,6 @@ T = TypeVar("T")
 
 _SPARE_AGE = 50 * MILLISECOND  # Asking the daemon's loop for each of a thousand threads would be slow.
 _BATCH = 64  # Items that the daemon's loop takes in one go.
-
-
-class Polled(NamedTuple):
-    """All that happened before the time in `clock` has been emitted."""
-
-    clock: Packet
-    processes: frozenset[Process] = frozenset()
-    has_states: bool = False
-    has_exited: bool = False
-
-
-def clock_packet() -> Packet:
-    return Packet(msgspec.msgpack.encode(clock.pair()))  # It holds no text, and this packer is quicker.
 
 
 class ThreadedFollower:
@@ -54,15 +39,19 @@ class ThreadedFollower:
     # From the daemon's loop.
 
     def start(
-        self, make: Callable[[], Follower], interval: int, polled: Callable[[Polled], None], failed: Callable[[], None]
+        self,
+        make: Callable[[], Follower],
+        interval: int,
+        report: Callable[[Progress], None],
+        failed: Callable[[], None],
     ) -> None:
-        self._interval, self._polled, self._failed = interval, polled, failed
+        self._interval, self._report, self._failed = interval, report, failed
         self.own_loop.post(functools.partial(self._open, make))
 
-    def finish(self, done: Callable[[Polled], None]) -> None:
-        """Emit the last records, and close."""
+    def finish(self) -> None:
+        """Emit the last records, close, and report the last progress."""
         self._is_closing = True
-        self.own_loop.post(functools.partial(self._close, done))
+        self.own_loop.post(functools.partial(self._close, finish=True))
 
     def close(self) -> None:
         """Nothing more is emitted or called."""
@@ -93,9 +82,8 @@ class ThreadedFollower:
         self._pending.append(item)
         if len(self._pending) >= _BATCH:
             self._flush()
-            if (
-                self._is_opening
-            ):  # Python maps each ring with the GIL held, so the daemon's loop would get little of it.
+            # Python holds the GIL while it maps a ring, so pause here to let the daemon's loop run.
+            if self._is_opening:
                 self._ask(lambda: None)
 
     def spare(self) -> Cost:
@@ -124,7 +112,7 @@ class ThreadedFollower:
         self._timer = self.own_loop.call_later(0, self._tick)
         try:
             self._follower = make()
-            self.hand_over(functools.partial(self._polled, self._poll()))
+            self.hand_over(functools.partial(self._report, self._poll()))
         except Exception:
             log.exception("cannot open a follower")
             self._timer.cancel()
@@ -135,24 +123,24 @@ class ThreadedFollower:
 
     def _tick(self) -> None:
         if not (isinstance(self._follower, Following) and self._follower.gather()):
-            self.hand_over(functools.partial(self._polled, self._poll()))
+            self.hand_over(functools.partial(self._report, self._poll()))
 
-    def _poll(self, final: bool = False) -> Polled:
+    def _poll(self, final: bool = False) -> Progress:
         pair, follower = clock_packet(), self._follower
         assert self._timer
         self._timer.period = self._interval
         if follower:
             follower.poll(final)
         if not isinstance(follower, Following):
-            return Polled(pair)
+            return Progress(pair)
         self._timer.period, tree = follower.period, follower.tree
         has_exited = not tree.threads and not tree.has_processes()
-        return Polled(pair, frozenset(tree.processes.values()), not follower.reads_proc, has_exited)
+        return Progress(pair, frozenset(tree.processes.values()), not follower.reads_proc, has_exited)
 
-    def _close(self, done: Callable[[Polled], None] | None = None) -> None:
-        last = Polled(clock_packet())
+    def _close(self, *, finish: bool = False) -> None:
+        last = Progress(clock_packet())
         try:
-            if done and self._timer:
+            if finish and self._timer:
                 last = self._poll(final=True)
                 self._flush()
         finally:
@@ -163,7 +151,7 @@ class ThreadedFollower:
                 if follower:
                     follower.close()
             finally:
-                if done:
-                    self.hand_over(functools.partial(done, last))
+                if finish:
+                    self.hand_over(functools.partial(self._report, last._replace(is_last=True)))
                 self._flush()
                 self._loop.post(self._release)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from profiler_daemon import clock
 from profiler_daemon.backoff import Backoff
 from profiler_daemon.collectors.base import Roots
+from profiler_daemon.daemon.background import Background
 from profiler_daemon.daemon.collector_scheduler import TURNED_OFF
 from profiler_daemon.daemon.loop import Loop, Timer
 from profiler_daemon.errors import describe
@@ -30,15 +31,26 @@ _EXIT_WAIT = 500 * MILLISECOND
 log = logging.getLogger(__name__)
 
 
+def _find_missing(roots: Roots) -> str:
+    try:
+        from profiler_daemon.collectors.ebpf import access
+
+        return access.why_unavailable(roots) or ""
+    except (OSError, KeyError) as error:  # No descriptor is left, or a sandbox hides parts of /proc.
+        return f"it could not be checked: {describe(error)}."
+
+
 class Waits:
     def __init__(self, loop: Loop, roots: Roots) -> None:
         self._loop, self._roots = loop, roots
         self._is_enabled = True
+        self._missing: str | None = None  # Why eBPF cannot run here: empty if it can, None until the first check.
+        self._background = Background(loop, "find bcc")
         self._probe: Probe | None = None
-        self._compilation: Compilation | None = None  # It outlasts its subscription, or short ones would never end it.
+        self._compilation: Compilation | None = None  # Runs on after its subscription, which may be too short for it.
         self._compile_began = 0
         self._folder = ""
-        self._program = b""  # The folder may not take it.
+        self._program = b""  # Also kept here, in case the folder is not writable.
         self._held: dict[Feed, tuple[Timer, Callable[[], None]]] = {}
         self._dying: list[threading.Thread] = []  # Each is killing its process.
         self._feeds: dict[Feed, int | None] = {}  # With the serial from which batches hold its threads.
@@ -53,18 +65,33 @@ class Waits:
             self._stop(TURNED_OFF, clock.now())
 
     def why_not(self) -> str | None:
+        """For a new subscription. A reason is checked again, since the user may just have installed bcc."""
         if not self._is_enabled:
             return TURNED_OFF
-        try:
-            from profiler_daemon.collectors.ebpf import access
+        if self._missing != "":
+            self._missing = _find_missing(self._roots)
+        return self._missing or None
 
-            return access.why_unavailable(self._roots)
-        except (OSError, KeyError) as error:  # No descriptor is left, or a sandbox's /proc has holes.
-            return f"it could not be checked: {describe(error)}."
+    def refresh(self, done: Callable[[], None]) -> None:
+        """Bring `status` up to date and call `done`. That searches the disk for bcc, so it runs off the loop."""
+
+        def checked(result: Callable[[], str]) -> None:
+            try:
+                self._missing = result()
+            finally:
+                done()
+
+        if self._is_enabled:
+            self._background.run(lambda: _find_missing(self._roots), checked)
+        else:
+            done()
 
     def status(self) -> Record:
-        if reason := self.why_not():
-            return {"state": "unavailable" if self._is_enabled else "off", "reason": reason}
+        """As of the last check."""
+        if not self._is_enabled:
+            return {"state": "off", "reason": TURNED_OFF}
+        if reason := self.why_not() if self._missing is None else self._missing:
+            return {"state": "unavailable", "reason": reason}
         state = "failed" if self.failure else "ok"
         return {"state": state, "reason": self.failure or None, "unavailable": {}, "failures": self._failures}
 
@@ -82,7 +109,7 @@ class Waits:
 
         def extend() -> None:
             if self._compilation or self._compile_began >= since:
-                # From the compilation's start too, so that later cycles do not wait for it all over again.
+                # Count from the compilation's start, so that a later subscription does not wait 3 s again.
                 deadline = min(since, self._compile_began) + _COMPILE_WAIT
                 self._held[feed] = (self._loop.call_at(deadline, lambda: self.release(feed)), done)
             else:
@@ -92,7 +119,7 @@ class Waits:
         return True
 
     def release(self, feed: "Feed", *, tell: bool = True) -> None:
-        """Ends its hold, if it has one."""
+        """Stop delaying the feed's job for eBPF's start-up."""
         if feed in self._held:
             timer, done = self._held.pop(feed)
             timer.cancel()

@@ -44,7 +44,7 @@ class Feed:
         self._watched_until: int | None = None
         self._requests: dict[int, int] = {}
         self._names: set[str] = set()
-        tree.on_task = self._note
+        tree.listeners.append(self._note)
 
     @property
     def tids(self) -> set[int]:
@@ -82,7 +82,7 @@ class Feed:
             self._watched_until = None
 
     def close(self) -> None:
-        self._tree.on_task = lambda task: None
+        self._tree.listeners.remove(self._note)
 
     def _note(self, task: Record) -> None:
         key, self.has_changed = task["key"], True

@@ -18,9 +18,9 @@ from support.daemons import Client, client_of, of_type
 def gated(start_daemon, tmp_path):
     """Starts a daemon in which the named function waits during `held_up`."""
 
-    def start(module, name):
+    def start(module, name, settings=None):
         script = [sys.executable, str(Path(__file__).with_name("gated.py")), str(tmp_path), module, name]
-        return start_daemon(config(), wrap=lambda command: [*script, *command[len(COMMAND) :]])
+        return start_daemon(settings or config(), wrap=lambda command: [*script, *command[len(COMMAND) :]])
 
     return start
 
@@ -114,6 +114,14 @@ def test_reading_the_saved_captures(gated, tmp_path):
         with held_up(tmp_path, lambda: client.send(type="captures")):
             assert_free(daemon)
         assert client.until("end")
+
+
+def test_searching_the_disk_for_bcc(gated, tmp_path):
+    daemon = gated("collectors.ebpf.access", "find_bcc", "collectors: {ebpf: {enabled: true}}")
+    with Client(daemon.socket) as client, Client(daemon.socket) as other:
+        with held_up(tmp_path, lambda: client.send(type="status")):
+            assert of_type(other.subscribe().stop(), "clock")
+        assert client.until("status")["collectors"]["ebpf"]["state"] in ("ok", "unavailable")
 
 
 def test_reading_the_config(gated, tmp_path):
