@@ -97,7 +97,7 @@ class Fetch(threading.Thread):
         if self.stock_path and not self._collect_stock():
             reason, what = ("exited", "it exited") if ending == "exited" else ("failed", "the daemon was stopped")
             raise RefusedError({"code": reason, "message": f"{what} before the trace was written."})
-        pid: int = self._target.get("inner_pid", self._target["pid"])
+        pid = self._target.get("inner_pid") or self._target["pid"]
         notes = [identity_note(pid, self._target)]  # An attached job's own note comes later, and so prevails.
         if devices := self._target.get("devices"):
             notes.append({"type": "note", "source": "client", "pid": pid, "devices": devices})
