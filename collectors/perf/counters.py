@@ -13,9 +13,11 @@ from itertools import repeat
 
 from profiler_daemon.collectors.perf import abi, access
 from profiler_daemon.collectors.perf.encoding import Encoding
+from profiler_daemon.units import MILLISECOND
 
 READ_FORMAT = abi.FORMAT_GROUP | abi.FORMAT_TIMES
 NEVER_RAN = "it got no hardware counter. Another program may hold them all."
+LONGEST_TURN = 200 * MILLISECOND  # A multiplexed group gets its turn well within this.
 
 Group = tuple[Encoding, ...]
 Reading = tuple[int, ...]  # Member count, time enabled, time running, then each member's value.
@@ -96,8 +98,10 @@ class Tally:
             for place, encoding in enumerate(group, HEADER):
                 self._parts.setdefault((encoding.name, 0 if one_thread else index), []).append((index, place))
                 self._scales[encoding.name] = encoding.scale
-        self._last = dict.fromkeys(self._parts, (0, 0, 0))
-        self._totals = dict.fromkeys(self._scales, 0.0)
+        # Value, time enabled and time running: at the last reading, when it had last run, and as far as is summed.
+        self._latest, self._counted, self._summed = (dict.fromkeys(self._parts, (0, 0, 0)) for _ in range(3))
+        self._sums = dict.fromkeys(self._parts, 0.0)
+        self._estimates = dict.fromkeys(self._parts, 0.0)  # These never fall.
         self.uncounted: dict[str, int] = {}  # For each event that is missing: how long it has gone without a counter.
 
     def update(self, readings: Sequence[Reading]) -> dict[str, float]:
@@ -110,14 +114,49 @@ class Tally:
                 value += reading[place]
                 enabled = max(enabled, reading[1])
                 running += reading[2]
-            last_value, last_enabled, last_running = self._last[key]
+            self._latest[key] = (value, enabled, running)
+            _, last_enabled, last_running = self._counted[key]
             if running > last_running:
-                share = max(1.0, (enabled - last_enabled) / (running - last_running))
-                self._totals[key[0]] += (value - last_value) * share * self._scales[key[0]]
-                self._last[key] = (value, enabled, running)
+                self._scale(key)
             elif enabled > last_enabled:
                 missing[key[0]] = enabled - last_enabled
-        return {name: total for name, total in self._totals.items() if name not in missing}
+        return self._totals()
+
+    def finish(self) -> dict[str, float]:
+        """Last totals for the events that were still waiting for their turn, which no later reading will cover.
+
+        Up to 200 ms is estimated at the event's mean rate. One that waited longer, or never ran, stays `uncounted`.
+        """
+        names = set()
+        for key, (value, enabled, running) in self._latest.items():
+            new_value, new_enabled, new_running = self._unsummed(key)
+            if running and new_enabled > new_running and enabled - self._counted[key][1] <= LONGEST_TURN:
+                estimate = self._sums[key] + new_value + (new_enabled - new_running) * value / running
+                self._estimates[key] = max(self._estimates[key], estimate)
+                self.uncounted.pop(key[0], None)
+                names.add(key[0])
+        return {name: total for name, total in self._totals().items() if name in names}
+
+    def _scale(self, key: tuple[str, int]) -> None:
+        value, enabled, running = self._unsummed(key)
+        estimate = self._sums[key] + value * max(1.0, enabled / running)
+        self._estimates[key] = max(self._estimates[key], estimate)
+        self._counted[key] = self._latest[key]
+        # A few microseconds on a counter, such as a wake-up in the kernel, say little about the milliseconds off it.
+        # So an interval with under 1 ms and under 10% on a counter is scaled again, together with the next.
+        if running >= MILLISECOND or 10 * running >= enabled:
+            self._sums[key], self._summed[key] = estimate, self._latest[key]
+
+    def _unsummed(self, key: tuple[str, int]) -> tuple[int, int, int]:
+        latest, summed = self._latest[key], self._summed[key]
+        return latest[0] - summed[0], latest[1] - summed[1], latest[2] - summed[2]
+
+    def _totals(self) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for (name, _), estimate in self._estimates.items():
+            if name not in self.uncounted:
+                totals[name] = totals.get(name, 0.0) + estimate * self._scales[name]
+        return totals
 
 
 class Counters:

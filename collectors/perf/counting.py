@@ -42,8 +42,12 @@ class CountingFollower:
             self._scan()
 
     def _end(self, tid: int) -> None:
-        for name, wait in self._table.remove(tid).items():
-            now = clock.now()
+        tally, rows, now = self._table.remove(tid), Rows(), clock.now()
+        for name, total in tally.finish().items():
+            rows.add(self._table.series[name], total, tid)
+        if rows.series:
+            self._job.emit(rows.packet(now))
+        for name, wait in tally.uncounted.items():
             gap = records.gap("perf", now - wait, now, NEVER_RAN, count=0, series=[name], key=tid)
             self._job.emit(records.packet(gap))
 

@@ -8,14 +8,11 @@ from profiler_daemon import clock
 from profiler_daemon.cgroups import find_mounts
 from profiler_daemon.collectors.base import OPERATORS, Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.perf import abi, access
-from profiler_daemon.collectors.perf.counters import NEVER_RAN, Counters, Group, plan_groups
+from profiler_daemon.collectors.perf.counters import LONGEST_TURN, NEVER_RAN, Counters, Group, plan_groups
 from profiler_daemon.collectors.perf.encoding import online_cpus
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import PerfSettings
 from profiler_daemon.events import parse_events
-from profiler_daemon.units import MILLISECOND
-
-_LONGEST_TURN = 200 * MILLISECOND  # A multiplexed group gets its turn well within this.
 
 
 class _PerCpu:
@@ -54,7 +51,7 @@ class _PerCpu:
         total = sum(counts.get(name, 0) for counts in self.totals.values())
         # A CPU that a cgroup only touched may not give its events their turn until the cgroup runs there again.
         wait = max((counters.tally.uncounted.get(name, 0) for counters in self._counters.values()), default=0)
-        return None if wait > _LONGEST_TURN or (wait and not total) else total
+        return None if wait > LONGEST_TURN or (wait and not total) else total
 
     def _drop(self, cpu: int) -> None:
         self._counters.pop(cpu).close()
@@ -100,7 +97,7 @@ class PerfCollector(Collector):
                     self._last_counted[name] = now
                     batch.add(self._series[name], count, cpu)
             for name, time in self._last_counted.items():
-                if now - time > _LONGEST_TURN:
+                if now - time > LONGEST_TURN:
                     batch.lacks(name, NEVER_RAN)
         for path in self._cgroups:
             try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from profiler_daemon import records
 from profiler_daemon.collectors.base import Rows
 from profiler_daemon.collectors.perf import counters
-from profiler_daemon.collectors.perf.counters import HEADER, Counters, Group
+from profiler_daemon.collectors.perf.counters import HEADER, Counters, Group, Tally
 from profiler_daemon.records import Packet
 
 
@@ -35,13 +35,12 @@ class CounterTable:
         self.threads[tid] = Counters(self._groups, tid, -1)
         self._leaders = []
 
-    def remove(self, tid: int) -> dict[str, int]:
-        """For each event that is missing, how long it has gone without a counter."""
+    def remove(self, tid: int) -> Tally:
         self._catch_up()
         removed = self.threads.pop(tid)
         removed.close()
         self._leaders = []
-        return removed.tally.uncounted
+        return removed.tally
 
     def read(self, time: int) -> None:
         self._leaders = self._leaders or [leader for each in self.threads.values() for leader in each.leaders]

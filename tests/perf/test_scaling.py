@@ -53,3 +53,27 @@ def test_a_thread_that_moves_between_kinds_of_core_is_not_multiplexed():
 def test_several_units_of_one_event_are_scaled_alone_then_added():
     unit = CYCLES._replace(name="reads", scale=64)
     assert Tally([(unit,), (unit,)], one_thread=False).update([(1, 100, 50, 1), (1, 100, 100, 3)]) == {"reads": 320}
+
+
+def test_a_few_microseconds_on_a_counter_do_not_decide_a_whole_interval():
+    tally = Tally([(CYCLES,)], one_thread=True)
+    tally.update([(1, 6_000_000, 11_000, 0)])  # It ran only while the thread woke up, in the kernel.
+    assert tally.update([(1, 72_000_000, 24_000_000, 24_000_000)]) == {"cycles": 72_000_000}
+    assert tally.finish() == {}
+
+
+@pytest.mark.parametrize("last_turn", [0, 10_000])
+def test_the_wait_for_a_turn_at_the_end_is_estimated(last_turn):
+    tally = Tally([(CYCLES,)], one_thread=True)
+    tally.update([(1, 66_000_000, 22_000_000, 22_000_000)])
+    tally.update([(1, 71_000_000, 22_000_000 + last_turn, 22_000_000)])
+    assert tally.finish() == {"cycles": pytest.approx(71_000_000, rel=0.001)}
+    assert tally.uncounted == {}
+
+
+@pytest.mark.parametrize(("running", "wait"), [(0, 5_000_000), (1_000_000, 201_000_000)])
+def test_an_event_that_never_ran_or_waited_too_long_stays_uncounted(running, wait):
+    tally = Tally([(CYCLES,)], one_thread=True)
+    tally.update([(1, running, running, running)])
+    tally.update([(1, running + wait, running, running)])
+    assert (tally.finish(), tally.uncounted) == ({}, {"cycles": wait})
