@@ -77,9 +77,9 @@ def test_time_that_ebpf_did_not_cover_is_not_zero(tmp_path):
 @pytest.mark.parametrize("count", [1, 8, 9, 1000])
 def test_missed_sleeps_are_in_the_summarys_loss_and_cost_no_other_counts(tmp_path, count):
     recording, packets = watch(usual_recording()), []
-    tree = SimpleNamespace(processes={})
+    tree = SimpleNamespace(processes={}, listeners=[])
     feed = Feed(tree, lambda: True, packets.append)
-    tree.on_task({"key": PID, "process": PID, "start": 1000})
+    tree.listeners[0]({"key": PID, "process": PID, "start": 1000})
     start = int(np.frombuffer(recording.records[-1]["time"], np.int64)[0]) + 110_000_000
     missed = [(999, 1001)] + [(start + at, start + at + 1) for at in range(count)]  # One from before it was followed.
     seen = Seen(b"", b"", [], [], [], missed)
