@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import json
+import math
 import os
+import select
 import statistics
 import subprocess
 import sys
@@ -21,8 +23,22 @@ STATUS_CASES = {"shed": ("", 50), "all followed": ("collectors: {perf: {strategy
 
 
 def job(profiler, threads=THREADS, **environment):
+    """On two cores, such a job can fall behind for good with no profiler: its threads then only queue for the GIL.
+
+    One that does so before it enters the profiler is started again, and counted. One that does so inside is a miss.
+    """
     command = [sys.executable, "-m", "benchmarks.crowd_job", profiler, str(threads)]
-    return json.loads(subprocess.check_output(command, env=os.environ | environment, timeout=120))
+    for stalled_alone in range(5):
+        with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, bufsize=0) as process:
+            try:
+                if select.select([process.stdout], [], [], _PATIENCE)[0] and process.stdout.readline():
+                    is_in_time = select.select([process.stdout], [], [], _PATIENCE)[0]
+                    stalled = {"op": math.inf, "entering": math.inf}
+                    found = json.loads(process.stdout.readline()) if is_in_time else stalled
+                    return found | {"stalled_alone": stalled_alone}
+            finally:
+                process.kill()
+    raise SystemExit("the job stalls with no profiler. Run this on an idle machine.")
 
 
 def paces():
@@ -33,16 +49,16 @@ def paces():
         ours = {name: functools.partial(job, "ours", **environment) for name, environment in where.items()}
         runs = interleave(ROUNDS, torch=functools.partial(job, "torch"), **ours)
     for name in where:
-        assert all(each["was_counted"] for each in runs[name]), runs[name]
-        pairs = list(zip(runs[name], runs["torch"], strict=True))
+        assert all(each.get("was_counted", True) for each in runs[name]), runs[name]
         mine, theirs = (
             {key: statistics.median(each[key] for each in runs[which]) for key in ("op", "entering")}
             for which in (name, "torch")
         )
-        ratios = [one["op"] / other["op"] for one, other in pairs]
-        detail = f"{mine['op'] * 1e3:.0f} ms, against {theirs['op'] * 1e3:.0f}"
+        ratios = [one["op"] / theirs["op"] for one in runs[name]]
+        stalled = sum(each["stalled_alone"] for each in (*runs[name], *runs["torch"]))
+        detail = f"{mine['op'] * 1e3:.0f} ms, against {theirs['op'] * 1e3:.0f}. {stalled} jobs stalled before entering"
         yield Row(f"an op beside 2,000 threads, over torch's: {name}", ratios, 1.2, "×", detail)
-        delays = [one["entering"] - other["entering"] for one, other in pairs]
+        delays = [one["entering"] - theirs["entering"] for one in runs[name]]
         detail = f"{mine['entering']:.2f} s, against {theirs['entering']:.2f}"
         yield Row(f"entering, less torch's: {name}", delays, 1, " s", detail)
 

@@ -41,6 +41,7 @@ def main(profiler, threads):
         threading.Thread(target=wake, args=[1 + 0.5 * index / threads], daemon=True).start()
     time.sleep(1.5)
     op_seconds(0.3)
+    print(flush=True)  # It is still at its pace.
     start = time.monotonic()
     with (profiler_daemon if profiler == "ours" else torch.profiler).profile() as profile:
         found = {"entering": time.monotonic() - start, "op": op_seconds(SECONDS)}

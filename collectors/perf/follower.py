@@ -35,6 +35,7 @@ _DERIVED = {
 _NOT_YET = "a new thread's events were not open yet"
 _DETACHED = "the kernel detached its events, as it does at a setuid exec. Set collectors.perf.strategy to cpu."
 _CROWDED = "the job made so many threads that its events were opened again, on fewer of them"
+_CROWDED_PERIOD = 16  # A stamp costs the job half a microsecond, and a crowded one has no time to spare.
 _PF_EXITING = 4
 # Opening events slows the thread too. Past this many births in one poll, only those that live to the next get them.
 _PROMPT_BIRTHS = 64
@@ -61,9 +62,13 @@ class PerfFollower:
         exact = [encoding for encoding in encodings if encoding.stamped]
         groups = plan_groups(encoding for encoding in encodings if not encoding.stamped)
 
-        self._streams = [TASK_STREAM, SWITCH_STREAM, *map(stamped, exact)]
+        self._tree.find()  # Which finds out whether the job is crowded.
+        streams = [stamped(each, _CROWDED_PERIOD if self._tree.shedding.is_active else 1) for each in exact]
+        self._streams = [TASK_STREAM, SWITCH_STREAM, *streams]
+        self._periods = {each.name: each.attr.period for each in streams}
         self._series = {THREAD_STATE: _STATES} | {
-            each.name: each.series("delta", "thread", accuracy="exact") for each in exact
+            each.name: each.series("delta", "thread", accuracy="exact" if self._periods[each.name] == 1 else "sampled")
+            for each in exact
         }
         self._sampler = Sampler(groups, job.settings.sample_period, job.emit)
         self._ended: dict[int, int] = {}  # When each thread ended whose last records may still be in a ring.
@@ -209,7 +214,8 @@ class PerfFollower:
                     names = [name for name in (*self._series, *self._sampler.names) if name != THREAD_STATE]
                 self._emit(records.gap("perf", loss.start, loss.end, loss.reason, count=loss.count, series=names))
             if batch.times and (series := self._series.get(batch.stream)):
-                values, code = (1, "d") if batch.values is None else (batch.values.tobytes(), batch.values.typecode)
+                each = self._periods.get(batch.stream, 1)
+                values, code = (each, "d") if batch.values is None else (batch.values.tobytes(), batch.values.typecode)
                 self._job.emit(records.samples(series, batch.times.tobytes(), batch.tids.tobytes(), values, code))
 
     def _follow_tasks(self, new: list[Other]) -> None:

@@ -37,10 +37,11 @@ TASK_STREAM = Stream(TASKS, access.DUMMY.with_flags(abi.TASK | abi.COMM | abi.CO
 SWITCH_STREAM = Stream(THREAD_STATE, access.DUMMY.with_flags(abi.CONTEXT_SWITCH), MIB)
 
 
-def stamped(encoding: Encoding) -> Stream:
+def stamped(encoding: Encoding, period: int = 1) -> Stream:
+    """Each record of a software event stands for `period` of them. A tracepoint's stands for one."""
     attr = encoding.attr._replace(period=1)
     if attr.type != abi.TYPE_TRACEPOINT:
-        return Stream(encoding.name, attr, 2 * MIB)
+        return Stream(encoding.name, attr._replace(period=period), 2 * MIB)
     from profiler_daemon.collectors.perf.tracepoints import reaches_its_subject
 
     # Unless asked for the period, the kernel writes a record for each nanosecond that sched_stat_runtime adds.

@@ -126,8 +126,11 @@ def gaps_over(records, span, name="page-faults"):
     ]
 
 
-def assert_planted(records, span, pages):
-    assert pages <= stamps(records, span) <= pages + STRAY_FAULTS
+def assert_planted(records, span, pages, period=1):
+    """With a `period`, one fault in so many was stamped."""
+    assert pages - period < stamps(records, span) < pages + period + STRAY_FAULTS
+    accuracies = {each["accuracy"] for each in of_type(records, "series") if each["name"] == "page-faults"}
+    assert accuracies == {"exact" if period == 1 else "sampled"}
     assert gaps_over(records, span) == []
     assert tasks(records, "start")[span["tid"]]
 

@@ -52,7 +52,7 @@ def test_the_main_thread_busy_threads_and_workers_are_kept(start_daemon, start_j
         records = client.stop()
 
     for span in spans:
-        assert_planted(records, span, 100)
+        assert_planted(records, span, 100, period=16)
     assert len(followed(opening)) + shed(opening) == LIMITS.crowded + 4
     assert held <= 6 * LIMITS.followed
     assert notes(records)[0]["strategy"] == "thread"
@@ -104,7 +104,7 @@ def test_a_shed_thread_is_followed_once_it_is_busy_and_so_is_its_child(job, foll
     spans = [job("plant(100)", on=riser), job("plant(100)", on=child)]
     follower.poll(final=True)
     for span in spans:
-        assert_planted(recorder.records, span, 100)
+        assert_planted(recorder.records, span, 100, period=16)
 
 
 def test_all_are_followed_again_once_there_are_few(job, follow):

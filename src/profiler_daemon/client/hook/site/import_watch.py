@@ -1,16 +1,13 @@
-"""Hearing that a module has been imported. Every Python under `run` loads this, so it imports nothing."""
+"""Hearing that a module has been imported. `run` loads this by its path, so it imports nothing of ours."""
 
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
-    from typing import Any
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
 
 
-def when_imported(name: str, action: "Callable[[], object]") -> None:
+def when_imported(name: str, action: Callable[[], object]) -> None:
     """Calls `action` when the module's own code has run, or now if it is there already."""
     if sys.modules.get(name):
         action()
@@ -19,10 +16,10 @@ def when_imported(name: str, action: "Callable[[], object]") -> None:
 
 
 class _Watch:
-    def __init__(self, name: str, action: "Callable[[], object]") -> None:
+    def __init__(self, name: str, action: Callable[[], object]) -> None:
         self._name, self._action = name, action
 
-    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """The spec that the finders after this one give. It may only be asked for, and never be loaded."""
         finders = sys.meta_path
         if name != self._name or self not in finders:
@@ -33,10 +30,10 @@ class _Watch:
             self._follow(spec.loader)
         return spec
 
-    def _follow(self, loader: "Any") -> None:
+    def _follow(self, loader: Any) -> None:
         execute = loader.exec_module
 
-        def exec_module(module: "ModuleType") -> None:
+        def exec_module(module: ModuleType) -> None:
             execute(module)
             if module.__name__ == self._name:  # A loader may serve many.
                 vars(loader).pop("exec_module", None)

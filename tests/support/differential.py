@@ -1,22 +1,17 @@
-"""A job does the same alone as under `run`, `attach` and `profile`, and is captured under each."""
+"""Running a seeded job alone and under `run`, `attach` and `profile`. It must do the same, and be captured."""
 
 import os
 import subprocess
 import sys
 
-import pytest
-
-from support import COMMAND, ROOT, needs_perf, old_torch, run
+from support import COMMAND, ROOT, old_torch, run
 from support.daemons import Client, of_type
 from support.merged import Trace
 from support.training import await_jobs, step_numbers
 
-pytestmark = [needs_perf, pytest.mark.system]
-
 JOB = ROOT / "tests/support/seeded_job.py"
 GRAPHS = ["compiled_model", "compiled_optimizer", "fullgraph_optimizer", "compiled_loop"]
 PLAIN = ["eager", "scripted", "ddp", "forked_workers", "spawned_workers", "grad_scaler", "lbfgs", "two_optimizers"]
-ON_OLD_TORCH = [*GRAPHS, "scripted", "forked_workers"]
 
 
 def outcome(command, environment):
@@ -42,11 +37,7 @@ def attached(command, environment, daemon, folder, ranks):
     return job.returncode, stdout
 
 
-@pytest.mark.parametrize(
-    ("case", "version"),
-    [*((each, None) for each in (*GRAPHS, *PLAIN, "failing")), *((each, "2.5.1") for each in ON_OLD_TORCH)],
-)
-def test_the_same_weights_output_graphs_and_status(daemon, tmp_path, case, version):
+def assert_the_same(daemon, tmp_path, case, version):
     python = old_torch.python_with(version) if version else sys.executable
     environment = {"PROFILER_DAEMON_SOCKET": daemon.socket, "GLOO_SOCKET_IFNAME": "lo", **old_torch.ENVIRONMENT}
     ranks = 2 if case == "ddp" else 1
