@@ -41,6 +41,12 @@ def run():
         trace.unlink()
         short, long = merged(folder, "short", SIZE), merged(folder, "long", 10 * SIZE)
         # The machine's speed drifts within one long run, so short runs stand on both sides of it.
-        before, (seconds, peak), after = [report(short)[0] for _ in range(2)], report(long), [report(short)[0] for _ in range(2)]
+        before, (seconds, peak), after = (
+            [report(short)[0] for _ in range(2)],
+            report(long),
+            [report(short)[0] for _ in range(2)],
+        )
         ratio = seconds / statistics.mean(before + after)
-        yield Row("Report on 2 GB: CPU time over that of 200 MB", [ratio], 11, "×", f"{seconds:.0f} s, in {peak:,.0f} MB")
+        yield Row(
+            "Report on 2 GB: CPU time over that of 200 MB", [ratio], 11, "×", f"{seconds:.0f} s, in {peak:,.0f} MB"
+        )

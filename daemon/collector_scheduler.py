@@ -149,8 +149,8 @@ class CollectorScheduler:
 
     def _deliver(self, runner: Runner, reading: Reading) -> None:
         name = runner.name
-        packets = {about: rows.packet(reading.time) for about, rows in reading.sheet.rows.items()}
-        unavailable = {f"{name}.{part}": reason for part, reason in reading.sheet.unavailable.items()}
+        packets = {about: rows.packet(reading.time) for about, rows in reading.batch.rows.items()}
+        unavailable = {f"{name}.{part}": reason for part, reason in reading.batch.unavailable.items()}
         gap = None
         if reading.state == "unavailable":
             unavailable[name] = reading.reason

@@ -28,7 +28,7 @@ class Reading(NamedTuple):
     duration: int
     state: State
     reason: str
-    sheet: SampleBatch
+    batch: SampleBatch
     processes: Sequence[Process]
 
 
@@ -121,8 +121,8 @@ class Runner:
         if (reading.state, reading.reason) != before:
             level = logging.WARNING if reading.state == "failed" else logging.INFO
             log.log(level, "collector %s: %s", self.name, f"{reading.state}: {reading.reason}".removesuffix(": "))
-        for part, reason in reading.sheet.unavailable.items():
-            if part not in (self.latest.sheet.unavailable if self.latest else ()):
+        for part, reason in reading.batch.unavailable.items():
+            if part not in (self.latest.batch.unavailable if self.latest else ()):
                 log.info("collector %s has no %s: %s", self.name, part, reason)
         self.failures += reading.state == "failed"
         self._deliver(self, reading)

@@ -81,7 +81,7 @@ def _of_collector(runner: Runner | None) -> Record:
     return {
         "state": latest.state,
         "reason": latest.reason or None,
-        "unavailable": latest.sheet.unavailable,
+        "unavailable": latest.batch.unavailable,
         "age_ns": clock.now() - latest.time,
         "duration_ns": latest.duration,
         "failures": runner.failures,

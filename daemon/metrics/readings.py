@@ -68,7 +68,7 @@ class Readings:
 
     def _take(self, reading: Reading) -> dict[Identity, Total | float]:
         found: dict[Identity, Total | float] = {}
-        for rows in filter(None, map(reading.sheet.rows.get, (EVERYONE, OPERATORS))):
+        for rows in filter(None, map(reading.batch.rows.get, (EVERYONE, OPERATORS))):
             for series, key, value in zip(rows.series, rows.keys, rows.values, strict=True):
                 if not (identity := _identify(self._source, series)) or not math.isfinite(value):
                     continue

@@ -5,8 +5,7 @@ from collections.abc import Callable, Container, Iterable
 import msgspec
 
 from profiler_daemon.collectors.processes import Process
-from profiler_daemon.daemon.collector_scheduler import CollectorScheduler as Hub
-from profiler_daemon.daemon.collector_scheduler import Delivery
+from profiler_daemon.daemon.collector_scheduler import CollectorScheduler, Delivery
 from profiler_daemon.daemon.connection import Connection
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.peer import Peer
@@ -19,18 +18,20 @@ from profiler_daemon.records import Packet, Record
 
 
 class JobRegistry:
-    """As a listener of the hub, it has the collectors read each job whenever anyone else has them run."""
+    """As a listener of the scheduler, it has the collectors read each job whenever anyone else has them run."""
 
     is_waiting = False
 
-    def __init__(self, loop: Loop, hub: Hub, on_spans: Callable[[AttachedJob, Packet, list[Step]], None]) -> None:
+    def __init__(
+        self, loop: Loop, scheduler: CollectorScheduler, on_spans: Callable[[AttachedJob, Packet, list[Step]], None]
+    ) -> None:
         self.attached: dict[Process, AttachedJob] = {}
         self.kineto = Endpoint(loop)
-        self._loop, self._hub, self._on_spans = loop, hub, on_spans
+        self._loop, self._scheduler, self._on_spans = loop, scheduler, on_spans
         self._followed: set[Process] = set()
         self._allowances: dict[int, Allowance] = {}
         self._reporting: set[AttachedJob] = set()  # Also those that exited before their `attach` was read.
-        hub.add(self)
+        scheduler.add(self)
 
     def attach(self, connection: Connection, request: Attach) -> None:
         """A job sends `attach` again when its identity changes."""
@@ -78,7 +79,7 @@ class JobRegistry:
         followed = {*self.attached, *(job.process for job in self.kineto.jobs.values())}
         if followed != self._followed:
             self._followed = followed
-            self._hub.pace()
+            self._scheduler.pace()
 
     def describe(self) -> dict[Process, Record]:
         """A job that is both is reached through its hook, which is quicker."""

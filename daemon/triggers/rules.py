@@ -100,10 +100,10 @@ class Rules:
             if rule.when.series is None:
                 continue
             if not watch.has_data:
-                self._names.update(series.name for rows in reading.sheet.rows.values() for series in rows.series)
+                self._names.update(series.name for rows in reading.batch.rows.values() for series in rows.series)
             # What this reading lacks, as after a failure, is forgotten, and so cannot seem to last.
             before, after = watch.readings.get(delivery.source, {}), {}
-            for about, rows in reading.sheet.rows.items():
+            for about, rows in reading.batch.rows.items():
                 for series, key, value in zip(rows.series, rows.keys, rows.values, strict=True):
                     if series.name == rule.when.series and _has_label(series, rule.when.label):
                         watch.has_data = True

@@ -11,7 +11,7 @@ import msgspec
 
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.daemon.background import Background
-from profiler_daemon.daemon.collector_scheduler import CollectorScheduler as Hub
+from profiler_daemon.daemon.collector_scheduler import CollectorScheduler
 from profiler_daemon.daemon.connection import Connection
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.peer import Peer
@@ -28,14 +28,14 @@ Found = list[tuple[Saved, dict[str, int]]]  # Each capture, with a descriptor fo
 
 
 class TriggerService:
-    def __init__(self, loop: Loop, hub: Hub, registry: JobRegistry, connect: Connect) -> None:
+    def __init__(self, loop: Loop, scheduler: CollectorScheduler, registry: JobRegistry, connect: Connect) -> None:
         self.rules = Rules(self._act)
         self._registry = registry
         self._saver = Saver(registry, connect)
         self._folder = default_folder()
         self._store = Store(self._folder)
         self._disk = Background(loop, "captures")
-        hub.add(self.rules)
+        scheduler.add(self.rules)
 
     def configure(self, settings: Settings) -> None:
         folder = Path(settings.state_dir) if settings.state_dir else default_folder()

@@ -1,6 +1,8 @@
-"""A recording and tables of each format version, as its release wrote it. These files never change."""
+"""A recording, a merged trace and tables of each format version, as its release wrote it. These files never change."""
 
 from pathlib import Path
+
+import pytest
 
 import profiler_daemon
 from profiler_daemon.readers import tables
@@ -31,3 +33,10 @@ def test_version_1_tables_open_whole():
     report = make_report([FORMATS / "tables-v1"])
     assert (len(report.runs[0].steps), report.findings[0].title[:16]) == (30, "cgroup CPU quota")
     assert {path.name for path in FORMATS.glob("tables-*")} == {f"tables-v{n + 1}" for n in range(tables.VERSION)}
+
+
+@pytest.mark.parametrize("name", ["merged-v1.json", "merged-v1-profile-v1.json"])
+def test_a_merged_trace_opens_whole_with_or_without_its_profile(name):
+    (run,) = make_report([FORMATS / name], "sleep").runs
+    assert run.steps.part("blocked").tolist() == pytest.approx([150134.834], abs=1)
+    assert "host_memory_available_bytes" in {each.name for each in run.series}

@@ -42,7 +42,9 @@ def report_of(play, **changes):
 
 
 def test_the_report_is_exact_and_needs_nothing_that_was_drawn(play):
-    np.testing.assert_allclose(play.whole.runs[0].steps.part("cpu_contention"), [0] * 16 + [12_000] * 8 + [0] * 6, atol=0.01)
+    np.testing.assert_allclose(
+        play.whole.runs[0].steps.part("cpu_contention"), [0] * 16 + [12_000] * 8 + [0] * 6, atol=0.01
+    )
     undrawn = report_of(play, traceEvents=play.merged.ops)
     assert "".join(json_view.pieces(undrawn)) == "".join(json_view.pieces(play.whole))
 
@@ -76,6 +78,12 @@ def test_damaged_or_newer_data_is_refused_or_read_and_never_crashes(tmp_path):
         data = base64.b64encode(zlib.compress(mutate(plain, random.Random(seed)))).decode()
         refused += 1
         with contextlib.suppress(ProfilerError):
-            json.loads("".join(json_view.pieces(report_of(play, profilerDaemon=summary | {"profile": {"version": 1, "data": data}}))))
+            json.loads(
+                "".join(
+                    json_view.pieces(
+                        report_of(play, profilerDaemon=summary | {"profile": {"version": 1, "data": data}})
+                    )
+                )
+            )
             refused -= 1
     assert 0 < refused < 150

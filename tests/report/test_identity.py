@@ -50,7 +50,7 @@ def test_two_healthy_jobs_give_no_straggler(tmp_path, first, second, said):
     """One computes and hardly waits, and the other mostly waits. Any rank of the first is late beside the second's."""
     for rank in range(2):
         rank_file(tmp_path, f"{rank}{'ab'[rank]}.json", rank, 90_000, 2000, **first)
-        rank_file(tmp_path, f"{rank}{'ba'[rank]}.json", rank, 20_000, 72_000, **second)
+        rank_file(tmp_path, f"{rank}{'ba'[rank]}.json", rank, 20_000, 72_000, **{"later": 5} | second)
     report = make_report([tmp_path])
     assert (report.findings, said in report.notes[0]) == ([], True)
     if first or second.keys() & {"later", "parent"}:

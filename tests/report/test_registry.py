@@ -33,7 +33,9 @@ def test_the_documented_cause_reaches_the_text_the_json_the_tables_and_the_page(
 
     assert "+40 ms  Tokenizing in the training loop. Tokenize once" in run("report", play.merged.path)
     run("export", play.merged.path, "--format", "parquet", "-o", "tables")
-    assert duckdb.sql(f"SELECT round(max(tokenizing_us)) FROM '{tmp_path}/tables/*.steps.parquet'").fetchall() == [(41_001,)]
+    assert duckdb.sql(f"SELECT round(max(tokenizing_us)) FROM '{tmp_path}/tables/*.steps.parquet'").fetchall() == [
+        (41_001,)
+    ]
     for source in (play.merged.path, "tables"):
         (finding,) = json.loads(run("report", source, "--json", "--html", "page.html"))["findings"]
         assert (finding["cause"], finding["steps"]) == ("tokenizing", [7, 8, 9])

@@ -90,4 +90,7 @@ def test_faults_outside_ops_are_not_said_to_be_in_ops(tmp_path):
         play.op("", 10 + 40_000 * is_slow, faults=24_070 * is_slow, cat="python_function")
     (finding,) = play.report(tmp_path).findings
     assert (finding.cause, finding.ops) == ("page_faults", [])
-    assert finding.evidence == ["Faults a step: 25,000, against 0 usually.", "24,070 fell outside any op, as in Python or NumPy."]
+    assert finding.evidence == [
+        "Faults a step: 25,000, against 0 usually.",
+        "24,070 fell outside any op, as in Python or NumPy.",
+    ]

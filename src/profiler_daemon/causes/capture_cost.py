@@ -20,7 +20,7 @@ _LEAST_STEPS = 3  # On one side.
 _NEAREST = 20
 _LEAST_SAID = 0.02  # Of a step.
 _LEAST_FAULTS = 100
-_DEAREST_OP, _DEAREST_FAULT = 20.0, 7.0  # Microseconds. Any more than these add up to is not the profiler's.
+_MOST_OP_US, _MOST_FAULT_US = 20.0, 7.0  # A slowdown beyond what these add up to is not the profiler's.
 
 
 class _Alone(NamedTuple):
@@ -40,8 +40,6 @@ class CaptureCost(Cause):
         if (ops := inputs.ops) is None or (alone := _alone(inputs.profile, steps)) is None:
             return
         included, on_cpu, faults = counted(steps), steps.part("on_cpu"), steps.measure("faults")
-        # What even the quickest captured steps pay.
-        steady = max(0, min(level(on_cpu, inputs.usual) - alone.on_cpu, level(steps.durs, inputs.usual) - alone.dur))
         # Faults are the capture's if the job takes no such number alone, and they fall in the ops of every step.
         is_new = faults > 2 * alone.most_faults + _LEAST_FAULTS
         in_usual_ops = (ops.faults * (ops.growth(inputs.usual) < GROWN)).sum(axis=1)
@@ -50,10 +48,15 @@ class CaptureCost(Cause):
         )
         if np.mean(ours[included] > 0) < 0.25:  # A few such steps are more likely the job's own.
             ours = np.zeros(len(steps))
+        steady = min(  # What even the quickest captured steps pay.
+            level(on_cpu, inputs.usual) - alone.on_cpu,
+            level(steps.durs, inputs.usual) - alone.dur,
+            level(ops.by_step(np.ones(len(ops.slices))) * _MOST_OP_US + ours * _MOST_FAULT_US, inputs.usual),
+        )
         more = np.nan_to_num(faults - level(faults, inputs.usual))
         more_ours = np.clip((ours - level(ours, inputs.usual)) / np.maximum(more, 1), 0, 1) * (more > 0)
         surge = (on_cpu - level(on_cpu, inputs.usual)).clip(0) * more_ours
-        steps.move(self.name, np.minimum(steady, (on_cpu - alone.on_cpu).clip(0)) + surge, "on_cpu")
+        steps.move(self.name, np.minimum(steady, on_cpu - alone.on_cpu).clip(0) + surge, "on_cpu")
         steps.explain_faults(ours)
 
         cost = float(steps.part(self.name)[included].mean())

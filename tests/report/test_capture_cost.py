@@ -1,0 +1,64 @@
+"""What a capture adds to a step is told in a note, and what the job adds is still a finding."""
+
+import numpy as np
+import pytest
+
+from support.recordings import PID
+from support.scenes import START, Play, assert_adds_up, found
+
+ALONE = 10_000
+
+
+def report_of(folder, play):
+    """The twenty steps before the capture took `ALONE` each."""
+    recording = play.recording()
+    series = recording.series("steps_around", "span", "process", unit="step")
+    starts = START - 250_000 + np.arange(20) * ALONE
+    details = {"on_cpu_us": np.full(20, float(ALONE)).tobytes(), "page_faults": np.full(20, 10.0).tobytes()}
+    times = {"start": recording._times(starts), "end": recording._times(starts + ALONE)}
+    recording.add("spans", rows=20, series=series, value=7.0, pid=PID, details=details, **times)
+    report = play.report(folder, recording)
+    assert_adds_up(report)
+    return report
+
+
+def small_ops(play, each=100, faults=0):
+    for _ in range(100):
+        play.op("aten::add", each, faults=faults)
+
+
+def slowdown_notes(report):
+    return [note for note in report.runs[0].notes if "The capture slowed" in note]
+
+
+def test_faults_that_come_with_the_capture_are_a_note(tmp_path):
+    play = Play()
+    for number in play.steps(20):
+        small_ops(play, *((190, 30) if number % 3 else (130, 10)))
+    report = report_of(tmp_path, play)
+    (note,) = slowdown_notes(report)
+    assert (found(report), "The steps around it took 10 ms" in note, "page faults" in note) == ([], True, True)
+
+
+def test_faults_in_an_op_that_only_some_steps_run_are_the_jobs(tmp_path):
+    play = Play()
+    for number in play.steps(20):
+        small_ops(play)
+        if number > 10:
+            play.op("aten::zeros", 30_000, faults=10_000)
+    assert [each[:3] for each in found(report_of(tmp_path, play))] == [("page_faults", 11, 20)]
+
+
+def test_a_slowdown_beyond_what_a_profiler_costs_is_not_the_captures(tmp_path):
+    play = Play()
+    for _ in play.steps(20):
+        small_ops(play, 500)
+    (run,) = report_of(tmp_path, play).runs
+    assert run.steps.part("capture_cost").mean() == pytest.approx(100 * 20, rel=0.05)
+
+
+def test_steps_as_quick_as_those_around_get_no_note(tmp_path):
+    play = Play()
+    for _ in play.steps(20):
+        small_ops(play, 99)
+    assert slowdown_notes(report_of(tmp_path, play)) == []
