@@ -83,10 +83,11 @@ def test_a_clocks_offset_lies_within_its_uncertainty(tmp_path):
     [
         (["any words", True], 3, "1 of 1 ranks missed the common steps"),
         (["Step 1 had passed, so it starts", False], 0, None),
-        (["any words", None], 0, "do not say if they missed"),
+        (["any words", None], 0, None),
+        (["Step 1 had passed, so it starts", None], 3, "1 of 1 ranks missed the common steps"),
     ],
 )
-def test_a_field_and_no_note_says_that_steps_were_missed(tmp_path, monkeypatch, result, status, warning):
+def test_a_field_says_that_steps_were_missed_if_the_host_has_it(tmp_path, monkeypatch, result, status, warning):
     note, missed = result
     sent = {"type": "Result", "key": "a", "reason": None, "message": None, "pause_ms": None, "notes": [note]}
     sent |= {} if missed is None else {"missed_steps": missed}  # Version 0.1.0 has no such key.
@@ -96,7 +97,7 @@ def test_a_field_and_no_note_says_that_steps_were_missed(tmp_path, monkeypatch, 
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     words = ["--hosts", "played", "--steps", 2, "--start-step", 1, "--json", "-o", tmp_path / "out"]
     done = cli("fleet", "trace", *words, check=False)
-    assert (done.returncode, json.loads(done.stdout)["targets"][0]["missed_steps"]) == (status, missed)
+    assert (done.returncode, bool(json.loads(done.stdout)["targets"][0]["missed_steps"])) == (status, status == 3)
     assert warning in done.stderr if warning else "warning" not in done.stderr
 
 

@@ -100,8 +100,6 @@ def _tell(arguments: argparse.Namespace, request: CaptureRequest, found: Record)
     missed = [target for target in done if target["steps"] and target["missed_steps"]]
     if missed:
         common.say(f"warning: {len(missed)} of {len(done)} ranks missed the common steps. Their notes say why.")
-    if any(target["steps"] and target["kind"] == "attached" and target["missed_steps"] is None for target in done):
-        common.say("warning: some ranks do not say if they missed the common steps. Upgrade their profiler-daemon.")
     if request.steps and not request.names_a_step and any(target["kind"] == "stock" for target in done):
         common.say("warning: a stock job tells no one its step, so its ranks may differ. Give --step-multiple.")
     files = [file for target in done for file in target["files"]]

@@ -19,6 +19,8 @@ VERSION = 1
 CHUNK = 256 * KIB
 _MARK = b"@profiler-daemon "
 _LONGEST_LINE = 2 * MIB
+# Version 0.1.0's agent, daemon and hook have no `missed_steps`, and send one of these instead.
+_MISSED_IN_0_1_0 = ("had passed, so it starts", "made no step", "stopped making steps", "does not answer")
 
 Ending = Literal[".pt.trace.json", ".pt.trace.json.gz", ".steps.parquet", ".ops.parquet", ".series.parquet"]
 
@@ -86,7 +88,7 @@ class Result(Message):
     message: str | None
     pause_ms: float | None
     notes: list[str]
-    missed_steps: bool | None = None  # Version 0.1.0 neither sends it nor minds it.
+    missed_steps: bool | None = None
 
     @staticmethod
     def of(key: str, outcome: Outcome) -> "Result":
@@ -97,6 +99,8 @@ class Result(Message):
     def outcome(self, rank: Rank, file: str | None) -> Outcome:
         outcome = Outcome(rank.pid, rank.rank, rank.kind, file)
         outcome.pause_ms, outcome.notes, outcome.missed_steps = self.pause_ms, self.notes, self.missed_steps
+        if self.missed_steps is None and any(words in note for words in _MISSED_IN_0_1_0 for note in self.notes):
+            outcome.missed_steps = True
         if self.reason:
             outcome.fail(self.reason, self.message)
         elif file is None:
