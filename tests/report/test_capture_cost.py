@@ -62,3 +62,16 @@ def test_steps_as_quick_as_those_around_get_no_note(tmp_path):
     for _ in play.steps(20):
         small_ops(play, 99)
     assert slowdown_notes(report_of(tmp_path, play)) == []
+
+
+def test_a_few_dear_faults_outside_ops_are_not_the_captures(tmp_path):
+    """As when NumPy fills huge pages."""
+    play = Play()
+    for number in play.steps(20):
+        small_ops(play, faults=1)
+        if number % 3 == 0:
+            play.faults += np.linspace(play.now, play.now + 50_000, 230).tolist()
+            play.now += 50_001
+    report = report_of(tmp_path, play)
+    assert report.runs[0].steps.part("capture_cost").max() < 1000
+    assert found(report)[0][1:] == (3, 18, pytest.approx(50, abs=1))

@@ -7,6 +7,7 @@ import pytest
 
 from profiler_daemon.report import json_view, text
 from profiler_daemon.report.export_tables import export_tables
+from profiler_daemon.report.page.ranks import heat_map
 from profiler_daemon.report.reading import make_report
 from support import cli, needs_perf, run, wait_for
 from support.jobs import running
@@ -16,11 +17,11 @@ from support.traces import Merge, op, text_of
 from support.training import await_jobs
 
 
-def rank_file(folder, name, rank, work, wait, *, later=0, host="node7", parent=1, size=2, **identity):
+def rank_file(folder, name, rank, work, wait, *, sleep=0, later=0, host="node7", parent=1, size=2, **identity):
     play = Play()
     play.now += later
     for _ in play.steps(20):
-        play.op("aten::mm", work)
+        play.op("aten::mm", work, blocked=sleep)
         start = play.op("backward", 10, blocked=wait, cat=RANGE)
         play.events.append(op("gloo:all_reduce", start, play.now - start, tid=PID + 2, cat=RANGE))
     recording = play.recording().add("note", source="client", pid=PID, **identity)
@@ -139,3 +140,18 @@ def test_a_real_sleeping_worker_beside_a_busy_child_in_a_trace_and_in_a_recordin
         assert (report.findings[0].cause, report.runs[0].identity.job) == ("dataloader_wait", "8812")
         assert "dataloader_cpu" not in [each.cause for each in report.findings]
         assert "pt_data_worker (child)" in {each.owner.title for each in report.runs[0].series}
+
+
+def test_the_heat_map_shades_each_job_against_itself(tmp_path):
+    for job, work in (("7", 90_000), ("8", 20_000)):
+        for rank in range(2):
+            rank_file(tmp_path, f"{job}-{rank}.json", rank, work, 2000, job_id=job)
+    assert {cell for row in heat_map(make_report([tmp_path]).runs, 1)["ratios"] for cell in row} == {1}
+
+
+def test_a_straggler_that_sleeps_is_not_sent_to_another_host(tmp_path):
+    rank_file(tmp_path, "0.json", 0, 20_000, 72_000)
+    rank_file(tmp_path, "1.json", 1, 20_000, 2000, sleep=70_000)
+    (finding,) = make_report([tmp_path]).findings
+    assert finding.evidence[1] == "It slept 70 ms longer than they did, outside collectives."
+    assert "another host" not in finding.advice

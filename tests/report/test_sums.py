@@ -94,3 +94,14 @@ def test_faults_outside_ops_are_not_said_to_be_in_ops(tmp_path):
         "Faults a step: 25,000, against 0 usually.",
         "24,070 fell outside any op, as in Python or NumPy.",
     ]
+
+
+def test_unexplained_time_that_went_two_ways_names_both(tmp_path):
+    play = Play()
+    for number in play.steps(30):
+        play.op("aten::mm", 10_000)
+        if number in (9, 10, 11):
+            play.now += 40_000
+            play.op("pause", 10, blocked=80_000, cat="user_annotation")
+    (finding,) = play.report(tmp_path).findings
+    assert finding.evidence[0] == "It took 80 ms more asleep and 40 ms more on CPU."

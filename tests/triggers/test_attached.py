@@ -257,5 +257,5 @@ def test_a_recording_of_the_job_names_a_slow_loader(shared_daemon, job, tmp_path
     wait_for(lambda: any(each.get("step", 0) > step + 1 for each in shared_daemon.status()["jobs"]))
     cli("record", "--socket", shared_daemon.socket, "--pid", job.pid, "--last", "1m", "-o", tmp_path / "run")
     steps = json.loads(cli("report", tmp_path / "run", "--json").stdout)["steps"]
-    (waited,) = (each for each in steps if each["parts_us"].get("dataloader_wait", 0) > 300_000)
-    assert waited["step"] == step
+    waits = {each["step"]: each["parts_us"].get("dataloader_wait", 0) for each in steps}
+    assert waits[step] > 300_000 > waits[step + 1]  # Earlier tests of this job stop it, perhaps in its loader.

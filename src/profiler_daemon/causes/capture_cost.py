@@ -20,7 +20,7 @@ _LEAST_STEPS = 3  # On one side.
 _NEAREST = 20
 _LEAST_SAID = 0.02  # Of a step.
 _LEAST_FAULTS = 100
-_MOST_OP_US, _MOST_FAULT_US = 20.0, 7.0  # A slowdown beyond what these add up to is not the profiler's.
+_MOST_OP_US, _MOST_FAULT_US = 20.0, 15.0  # A slowdown beyond what these add up to is not the profiler's.
 
 
 class _Alone(NamedTuple):
@@ -43,9 +43,8 @@ class CaptureCost(Cause):
         # Faults are the capture's if the job takes no such number alone, and they fall in the ops of every step.
         is_new = faults > 2 * alone.most_faults + _LEAST_FAULTS
         in_usual_ops = (ops.faults * (ops.growth(inputs.usual) < GROWN)).sum(axis=1)
-        ours = np.where(
-            is_new, np.minimum(faults - alone.faults, in_usual_ops + _outside(faults, ops.faults, inputs, alone)), 0
-        )
+        possible = np.minimum(faults - alone.faults, in_usual_ops + _outside(faults, ops.faults, inputs))
+        ours = np.where(is_new, possible, 0)
         if np.mean(ours[included] > 0) < 0.25:  # A few such steps are more likely the job's own.
             ours = np.zeros(len(steps))
         steady = min(  # What even the quickest captured steps pay.
@@ -54,8 +53,9 @@ class CaptureCost(Cause):
             level(ops.by_step(np.ones(len(ops.slices))) * _MOST_OP_US + ours * _MOST_FAULT_US, inputs.usual),
         )
         more = np.nan_to_num(faults - level(faults, inputs.usual))
-        more_ours = np.clip((ours - level(ours, inputs.usual)) / np.maximum(more, 1), 0, 1) * (more > 0)
-        surge = (on_cpu - level(on_cpu, inputs.usual)).clip(0) * more_ours
+        more_ours = np.where(ours > 0, possible - level(possible, inputs.usual), 0).clip(0, more.clip(0))
+        slower = (on_cpu - level(on_cpu, inputs.usual)).clip(0)
+        surge = np.minimum(slower * more_ours / np.maximum(more, 1), more_ours * _MOST_FAULT_US)
         steps.move(self.name, np.minimum(steady, on_cpu - alone.on_cpu).clip(0) + surge, "on_cpu")
         steps.explain_faults(ours)
 
@@ -65,11 +65,11 @@ class CaptureCost(Cause):
             how = f", and {more_faults:,.0f} page faults" * (more_faults >= _LEAST_FAULTS)
             inputs.notes.append(
                 f"The capture slowed each step by about {duration(cost)} ({cost / alone.dur:.0%}){how}. "
-                f"The steps around it took {duration(alone.dur)}. The slowdown is the profiler's, and is in no finding."
+                f"The steps around it took {duration(alone.dur)}. The slowdown is the profiler's, not the job's."
             )
 
 
-def _outside(faults: Floats, in_ops: Floats, inputs: Inputs, alone: _Alone) -> float:
+def _outside(faults: Floats, in_ops: Floats, inputs: Inputs) -> float:
     """How many faults outside any op can be the profiler's own buffers: as many as the usual captured step has."""
     return float(np.nan_to_num(level((faults - in_ops.sum(axis=1)).clip(0), inputs.usual)))
 

@@ -120,16 +120,23 @@ class _Ranks:
 
         where = "in collectives" if self._waiting == "collective" else "asleep, which is taken to be in collectives"
         evidence = [f"It took {duration(lead)} a step longer than its peers, who spent that time {where}."]
+        advice = ""
         if of_host:
             evidence.append(f"The cause on its host is {of_host.cause}: {of_host.title[0].lower()}{of_host.title[1:]}.")
+        elif (slept := float(self._beyond_peers(index, "blocked")[chosen].mean())) >= lead / 2:
+            evidence.append(f"It slept {duration(slept)} longer than they did, outside collectives.")
+            advice = "Look at it in Perfetto, where a trace with stacks shows the Python call."
+        else:
+            evidence.append("Nothing that was measured on its host explains it.")
+            advice = "Check that it has no more work than they do, or move it to another host."
         base = of_host or Facts(run, Case(unexplained.CAUSE, chosen, leads, is_steady), usual, self._causes).finding()
         straggler = dataclasses.replace(
             base,
             cause=CAUSE.name,
             extra_us=lead,
             title=f"The others wait for {run.label}",
-            evidence=evidence if of_host else [*evidence, "Nothing that was measured on its host explains it."],
-            advice="" if of_host else "Check that it has no more work than they do, or move it to another host.",
+            evidence=evidence,
+            advice=advice,
             ops=[],
             is_estimate=self._waiting != "collective",
             host_cause=base.cause,

@@ -8,7 +8,7 @@ from profiler_daemon.analysis.op_times import Hits
 from profiler_daemon.analysis.profile import Coverage
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.steps import Steps, level
-from profiler_daemon.analysis.wording import listed
+from profiler_daemon.analysis.wording import duration, listed
 from profiler_daemon.causes.cases import Case, Comparison, without_slight
 from profiler_daemon.causes.cause import WORTH_SAYING, Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts, sentence
@@ -35,6 +35,15 @@ _BY_PART = {
     ),
     "unmeasured": ("Nothing says what the thread did.", "Take the trace with profiler_daemon.profile."),
 }
+_HOW = {
+    "on_cpu": "on CPU",
+    "blocked": "asleep",
+    "collective": "in collectives",
+    "device": "on the device",
+    "dataloader": "waiting for data",
+    "unmeasured": "not measured",
+}
+_LEAST_NAMED = 0.15  # Of the unexplained time, for one way in which it went.
 
 
 class Unexplained(Cause):
@@ -71,10 +80,14 @@ class Unexplained(Cause):
 
     def describe(self, facts: Facts) -> Words:
         steps = facts.run.steps
-        where = max(_BY_PART, key=lambda name: facts.mean(steps.part(name)) - facts.usual(steps.part(name)))
+        grown = {name: facts.mean(steps.part(name)) - facts.usual(steps.part(name)) for name in _BY_PART}
+        where, *others = sorted(grown, key=lambda name: -grown[name])
+        ways = [where, *(name for name in others if grown[name] > _LEAST_NAMED * sum(grown.values()) > 0)]
         seen, advice = _BY_PART["dataloader" if facts.case.is_steady else where]
+        if len(ways) > 1 and not facts.case.is_steady:
+            seen = f"It took {listed([f'{duration(grown[name])} more {_HOW[name]}' for name in ways])}."
         evidence = [seen]
-        if where == "blocked":
+        if "blocked" in ways:
             evidence.append(sentence("It waited on: {}.", listed(facts.witnesses("blocked_on"))))
             evidence += [sentence("It was woken by {}.", listed(facts.witnesses("woken_by"))), facts.mostly_in()]
         return Words("Unexplained", evidence, advice)

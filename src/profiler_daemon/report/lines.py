@@ -6,7 +6,8 @@ from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.run import Finding
 from profiler_daemon.causes import CAUSES
 
-_LEAST_REMAINDER = 0.005  # Of the finding's total. Less is lost in the rounding of the other lines.
+# Of the finding's total: a remainder that is always shown, and one that is shown if the headline's digits miss it.
+_LARGE_REMAINDER, _SMALL_REMAINDER = 0.005, 0.001
 
 
 def other_lines(finding: Finding, said: Collection[str] = ()) -> Iterator[tuple[str, str]]:
@@ -16,5 +17,8 @@ def other_lines(finding: Finding, said: Collection[str] = ()) -> Iterator[tuple[
     for cause, amount in sorted(finding.other_us.items(), key=lambda line: -line[1]):
         if cause not in said:
             yield wording.signed(amount), CAUSES[cause].title
-    if abs(finding.remainder_us) >= _LEAST_REMAINDER * abs(finding.step_us - finding.usual_us):
-        yield wording.signed(finding.remainder_us), "unexplained"
+    total, remainder = finding.step_us - finding.usual_us, finding.remainder_us
+    least = _LARGE_REMAINDER if wording.signed(total) == wording.signed(total - remainder) else _SMALL_REMAINDER
+    if abs(remainder) >= least * abs(total):
+        are_parts = all(CAUSES[cause].is_part for cause in (finding.cause, *finding.other_us))
+        yield wording.signed(remainder), "unexplained" if are_parts else "the rest"

@@ -4,6 +4,7 @@ import numpy as np
 
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.causes import CAUSES
+from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.report.page.shrink import Json, bin_size, numbers, text
 
 _MOST_ROWS = 96
@@ -35,10 +36,23 @@ def heat_map(runs: list[Run], scale: float) -> Json | None:
         "rows": [_tick(runs[place]) for place in order[::height]],
         "columns": steps[::width].tolist(),
         "times": [numbers(row, 4) for row in times],
+        "ratios": _ratios(runs, times, owners),
         "runs": owners.tolist(),
         "steps": slowest.tolist(),
         "labels": {str(place): text(runs[place].label, 90) for place in np.unique(owners).tolist() if place >= 0},
     }
+
+
+def _ratios(runs: list[Run], times: Floats, owners: Ints) -> list[list[float | None]] | None:
+    """Of each cell to its own capture's median, if there are several. One job's times say nothing of another's."""
+    names, groups = np.unique([run.group for run in runs], return_inverse=True)
+    if len(names) < 2:
+        return None
+    ratios, cells = np.full(times.shape, np.nan), np.where(owners >= 0, groups[owners], -1)
+    for group in np.unique(cells[cells >= 0]):
+        own = cells == group
+        ratios[own] = times[own] / max(np.median(times[own]), 1)
+    return [numbers(row, 3) for row in ratios]
 
 
 def _tick(run: Run) -> str:
