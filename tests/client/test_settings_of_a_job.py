@@ -41,6 +41,7 @@ def test_where_perf_events_are_forbidden_it_reads_proc(folder):
 
 @needs_root
 @needs_program("unshare", "util-linux")
+@pytest.mark.system
 def test_a_job_in_its_own_time_and_pid_namespaces(folder, daemon):
     container = ["unshare", "--fork", "--pid", "--mount-proc", "--time", "--monotonic", "100000"]
     done = run([*container, *JOB, folder], env={"PROFILER_DAEMON_SOCKET": daemon.socket})
@@ -61,6 +62,7 @@ def test_a_step_of_the_wall_clock_is_corrected_and_flagged(folder):
 
 
 @needs_perf
+@pytest.mark.system
 def test_each_rank_of_torchrun_gets_its_trace(folder):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -155,6 +155,7 @@ thread.join()
 """
 
 
+@pytest.mark.system
 def test_profile_counts_its_own_thread_and_leaves_out_sums_over_all(start_daemon, tmp_path):
     script, path = tmp_path / "profiled.py", tmp_path / "trace.json"
     script.write_text(PROFILED)

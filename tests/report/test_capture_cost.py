@@ -1,8 +1,13 @@
 """What a capture adds to a step is told in a note, and what the job adds is still a finding."""
 
+import sys
+
 import numpy as np
 import pytest
 
+from profiler_daemon.readers.files import read_profiles
+from profiler_daemon.report.table_columns import COLUMNS
+from support import cli, needs_perf
 from support.recordings import PID
 from support.scenes import START, Play, assert_adds_up, found
 
@@ -75,3 +80,24 @@ def test_a_few_dear_faults_outside_ops_are_not_the_captures(tmp_path):
     report = report_of(tmp_path, play)
     assert report.runs[0].steps.part("capture_cost").max() < 1000
     assert found(report)[0][1:] == (3, 18, pytest.approx(50, abs=1))
+
+
+RECURRENT = """\
+import torch
+torch.set_num_threads(1)
+model = torch.nn.LSTM(96, 256)
+optimizer = torch.optim.Adam(model.parameters())
+for _ in range(70):
+    model(torch.ones(32, 8, 96))[0].sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@needs_perf
+@pytest.mark.system
+def test_a_real_capture_holds_the_steps_on_both_sides_of_it(tmp_path):
+    cli("run", "--skip", 30, "--steps", 10, "-o", tmp_path, "--", sys.executable, "-c", RECURRENT)
+    (profile,) = read_profiles(list(tmp_path.glob("*.json")), COLUMNS)
+    numbers = set(profile.spans_of("steps_around").column("step").tolist())
+    assert numbers >= {25, 26, 27, 43, 44, 45}

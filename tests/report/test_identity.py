@@ -128,6 +128,7 @@ for _ in torch.utils.data.DataLoader(range(10**6), num_workers=1, collate_fn=lam
 
 
 @needs_perf
+@pytest.mark.system
 def test_a_real_sleeping_worker_beside_a_busy_child_in_a_trace_and_in_a_recording(daemon, tmp_path, monkeypatch):
     monkeypatch.setenv("PROFILER_DAEMON_SOCKET", daemon.socket)
     monkeypatch.setenv("SLURM_JOB_ID", "8812")

@@ -32,6 +32,7 @@ def venv(folder):
     return Installation(top / "python", frozenset({top}), frozenset({top / "lib"}), frozenset({top / "lib/module.py"}))
 
 
+@pytest.mark.system
 def test_an_edited_config_outlasts_installing_again_and_uninstalling(tmp_path):
     cli("service", "install", "--sys-admin", "--root", tmp_path, umask=0o077)
     written = files(tmp_path)

@@ -83,6 +83,7 @@ def test_from_a_given_step_or_a_multiple(trace, job):
     assert "Step 1 had passed" in late["notes"][0] and late["missed_steps"]
 
 
+@pytest.mark.system
 def test_a_hundred_triggers_give_a_hundred_traces(shared_daemon, job, tmp_path):
     for _ in range(100):
         assert main(["trace", "--socket", shared_daemon.socket, "--all", "--steps", "1", "-o", str(tmp_path)]) == 0
@@ -187,6 +188,7 @@ def test_a_stopped_job_gives_counters_and_is_free_afterwards(trace, job):
     assert_counted(trace("--steps", 1)["trace"], steps=1)
 
 
+@pytest.mark.system
 def test_a_compiled_optimizer_does_not_compile_the_hook(daemon, tmp_path):
     with training([*TRAINER, "attach"], PROFILER_DAEMON_SOCKET=daemon.socket) as compiled:
         compiled.do("optimizer.step = torch.compile(optimizer.step, backend='eager'); train(); train(); train()")

@@ -35,6 +35,7 @@ def test_an_unchanged_script_in_a_python_that_has_nothing_of_ours(tmp_path):
     assert_counted(Trace(path), steps=2)  # It starts at the first forward, after the first step's range.
 
 
+@pytest.mark.system
 def test_torchrun_is_captured_and_can_then_be_triggered_by_its_launchers_pid(daemon, torchrun, tmp_path):
     command = [*COMMAND, "run", "--socket", daemon.socket, "--skip", "4", "--steps", "2", "-o", tmp_path / "run", "--"]
     with subprocess.Popen([*command, *torchrun, TRAINER[1], "steps=1000000"], stdout=subprocess.DEVNULL) as runner:

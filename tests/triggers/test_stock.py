@@ -61,6 +61,7 @@ os.execv(sys.argv[3], sys.argv[3:])
 @needs_root
 @needs_program("unshare", "util-linux")
 @pytest.mark.parametrize("kind", ["stock", "attached"])
+@pytest.mark.system
 def test_a_job_in_its_own_pid_and_mount_namespaces(start_daemon, kineto, folder, tmp_path, kind):
     config, environment = kineto
     daemon = start_daemon(config)
