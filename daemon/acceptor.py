@@ -33,11 +33,20 @@ class Acceptor:
         self._loop.unwatch(self._listener.fileno())
 
     def _listen(self) -> None:
-        if self._reserve is None:
-            with contextlib.suppress(OSError):
-                self._reserve = os.dup(self._listener.fileno())
-        if self._is_open:
+        """Only with the reserve in hand. Another thread may have taken its place for a moment, and no client must."""
+        if not self._is_open:
+            return
+        try:
+            self._reserve = os.dup(self._listener.fileno())
+        except OSError:
+            self._pause()
+        else:
             self._loop.watch(self._listener.fileno(), select.EPOLLIN, self._accept)
+
+    def _pause(self) -> None:
+        """A client that stays in the backlog would spin the loop."""
+        self._loop.unwatch(self._listener.fileno())
+        self._loop.call_later(_PAUSE, self._listen)
 
     def _accept(self, _: int) -> None:
         try:
@@ -60,9 +69,8 @@ class Acceptor:
             self._reserve = None
         try:
             self._turn_away(self._listener.accept()[0], refusal)
-        except OSError:  # The client stays in the backlog, which would spin the loop.
-            self._loop.unwatch(self._listener.fileno())
-            self._loop.call_later(_PAUSE, self._listen)
+        except OSError:
+            self._pause()
         else:
             self._listen()
 
