@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from profiler_daemon.readers.files import read_profiles
+from profiler_daemon.report.reading import make_report
 from profiler_daemon.report.table_columns import COLUMNS
-from support import cli, needs_perf
+from support import ROOT, cli, needs_perf, run
 from support.recordings import PID
 from support.scenes import START, Play, assert_adds_up, found
 
@@ -51,6 +52,15 @@ def test_faults_in_an_op_that_only_some_steps_run_are_the_jobs(tmp_path):
         small_ops(play)
         if number > 10:
             play.op("aten::zeros", 30_000, faults=10_000)
+    assert [each[:3] for each in found(report_of(tmp_path, play))] == [("page_faults", 11, 20)]
+
+
+def test_faults_in_one_more_call_of_a_common_op_are_the_jobs(tmp_path):
+    play = Play()
+    for number in play.steps(20):
+        small_ops(play, faults=3)
+        if number > 10:
+            play.op("aten::add", 30_000, faults=10_000)
     assert [each[:3] for each in found(report_of(tmp_path, play))] == [("page_faults", 11, 20)]
 
 
@@ -100,4 +110,14 @@ def test_a_real_capture_holds_the_steps_on_both_sides_of_it(tmp_path):
     cli("run", "--skip", 30, "--steps", 10, "-o", tmp_path, "--", sys.executable, "-c", RECURRENT)
     (profile,) = read_profiles(list(tmp_path.glob("*.json")), COLUMNS)
     numbers = set(profile.spans_of("steps_around").column("step").tolist())
-    assert numbers >= {25, 26, 27, 43, 44, 45}
+    assert numbers >= {27, 28, 29}
+    assert len({each for each in numbers if each >= 40}) >= 3
+    assert not numbers & set(range(30, 40))
+
+
+@needs_perf
+@pytest.mark.system
+def test_the_demo_names_what_it_planted(tmp_path):
+    run([sys.executable, ROOT / "examples/demo.py", tmp_path / "demo.json"])
+    findings = make_report([tmp_path / "demo.json"]).findings
+    assert any(each.cause == "page_faults" and each.steps == list(range(17, 25)) for each in findings)

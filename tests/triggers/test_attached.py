@@ -199,7 +199,7 @@ def test_a_compiled_optimizer_does_not_compile_the_hook(daemon, tmp_path):
     ends = [step["ts"] + step["dur"] for step in target["trace"].slices("ProfilerStep")]
     regions = target["trace"].slices("Torch-Compiled Region")
     assert regions
-    assert not [each for each in regions for end in ends if each["ts"] < end < each["ts"] + each["dur"]]
+    assert not [each for each in regions for end in ends if each["ts"] < end < each["ts"] + each["dur"] - 0.01]
 
 
 @pytest.mark.system

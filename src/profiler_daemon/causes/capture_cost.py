@@ -42,7 +42,8 @@ class CaptureCost(Cause):
         included, on_cpu, faults = counted(steps), steps.part("on_cpu"), steps.measure("faults")
         # Faults are the capture's if the job takes no such number alone, and they fall in the ops of every step.
         is_new = faults > 2 * alone.most_faults + _LEAST_FAULTS
-        in_usual_ops = (ops.faults * (ops.growth(inputs.usual) < GROWN)).sum(axis=1)
+        is_usual = (ops.growth(inputs.usual) < GROWN) & (ops.calls <= np.median(ops.calls[inputs.usual], axis=0))
+        in_usual_ops = (ops.faults * is_usual).sum(axis=1)
         possible = np.minimum(faults - alone.faults, in_usual_ops + _outside(faults, ops.faults, inputs))
         ours = np.where(is_new, possible, 0)
         if np.mean(ours[included] > 0) < 0.25:  # A few such steps are more likely the job's own.
