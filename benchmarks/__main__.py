@@ -22,6 +22,7 @@ NAMES = [
     "devices",
     "ranks",
     "report_scale",
+    "gpu_report",
 ]
 LONG = ["soak", "scorecard"]  # Run only when named.
 

@@ -51,6 +51,7 @@ def flagged(rows):
         ({"on_cpu": 1, "gc": 0.3}, {"on_cpu": 0.6, "gc": 0}, False, "gc"),
         ({"on_cpu": 1}, {"on_cpu": 0.6}, False, "on_cpu"),
         ({"on_cpu": 0.6}, {"on_cpu": 1}, True, "blocked"),
+        ({"on_cpu": 0.15}, {"on_cpu": 0.44}, True, "blocked"),  # Backward runs on another thread.
     ],
 )
 def test_the_straggler_alone_stands_out(slow, usual, gpus, figure, peers):

@@ -83,8 +83,16 @@ REAL = sorted((SHARED / "traces/real").glob("*.gz"))
 @pytest.mark.parametrize("path", REAL + sorted((SHARED / "traces/odd").glob("[!n]*.json")), ids=lambda path: path.name)
 def test_an_outside_trace_gets_no_cause_without_data(path):
     report = make_report([path])
-    assert {finding.cause for finding in report.findings} <= {"unexplained"}
-    assert set(report.runs[0].steps.parts) <= {"device", "collective", "dataloader", "unmeasured"}
+    of_kernels = {"host_bound", "device_sync", "device_copy", "device_allocator"} if report.runs[0].device else set()
+    assert {finding.cause for finding in report.findings} <= {"dataloader", "communication", "unexplained", *of_kernels}
+    assert set(report.runs[0].steps.parts) <= {
+        "device",
+        "device_queued",
+        "collective",
+        "dataloader",
+        "unmeasured",
+        *of_kernels,
+    }
     assert any("not merged" in note for note in report.all_notes())
     assert_adds_up(report)
 

@@ -16,8 +16,10 @@ from profiler_daemon.report.model import Report
 from profiler_daemon.report.page import write_page
 from profiler_daemon.report.page.ops import op_table
 from profiler_daemon.report.page.shrink import thinned
+from profiler_daemon.report.reading import make_report
 from support import needs_program
 from support.browser import chromium, report_page
+from support.replay import made_up_step, replay
 
 HOSTILE = "</script><!--<script><img src=x onerror=alert(1)><a href='x'>&lt;%{x}$data\udc80"
 AS_SHOWN = HOSTILE.replace("\udc80", "\ufffd")
@@ -246,3 +248,17 @@ def test_thinning_keeps_the_ends_the_extremes_and_a_gap(points, most):
     assert (kept[0], kept[-1]) == (0, len(values) - 1)
     assert (np.nanmin(values[kept]), np.nanmax(values[kept])) == (np.nanmin(values), np.nanmax(values))
     assert np.isnan(values[kept]).any() == np.isnan(values).any()
+
+
+@in_chromium
+def test_a_gpus_summary_and_its_strip(show, tmp_path):
+    replay(
+        tmp_path, made_up_step(), ranks=1, stall=lambda _, number: 200_000 * (number == 5), rename=lambda *_: AS_SHOWN
+    )
+    page = show(make_report([tmp_path / "rank0.json"]))
+    said = page.inner_text("#device")
+    assert "GPU waiting for the host 16%" in said and "Memcpy DtoH" in said and "onerror=alert(1)" in said
+    strip = page.evaluate("Object.fromEntries(document.querySelector('#device .chart').data.map(t => [t.name, t.y]))")
+    assert strip["Step"] == [1] * 11
+    assert strip["GPU waiting for the host"][4] == pytest.approx(0.68, abs=0.02)
+    assert not show(throttled()).is_visible("#device")

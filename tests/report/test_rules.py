@@ -107,7 +107,8 @@ def on_gpu(before_launch=0, behind_kernels=0, slowdown=1, sync="cudaStreamSynchr
 def test_a_host_delay_counts_only_while_the_device_is_idle(tmp_path, sync):
     report = on_gpu(behind_kernels=40_000, sync=sync).report(tmp_path)
     assert found(report) == []
-    assert report.runs[0].steps.part("device").min() > 51_900  # The gaps between queued kernels, too.
+    parts = report.runs[0].steps.parts
+    assert (round(parts["device"].min()), round(parts["device_queued"].min(), -2)) == (50_000, 2000)
     assert found(on_gpu(before_launch=40_000, sync=sync).report(tmp_path)) == [("cpu_contention", 17, 24, 40)]
 
 
@@ -143,7 +144,7 @@ def test_gpu_throttling_is_claimed_only_of_the_jobs_own_device(tmp_path):
 
 def test_a_gpu_that_is_always_throttled(tmp_path):
     play = on_gpu()
-    assert found(play.report(tmp_path, throttled_gpu(play, 1, always=True))) == [("gpu_throttling", 1, 30, 26)]
+    assert found(play.report(tmp_path, throttled_gpu(play, 1, always=True))) == [("gpu_throttling", 1, 30, 25)]
 
 
 def sized(growth, pace, shapes):

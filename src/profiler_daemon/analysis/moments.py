@@ -1,7 +1,8 @@
 """Splitting each moment of a trace by what the stepping thread did, or by where its wait led.
 
-Each goes to the first of these that applies: the device had work; the thread was in a call that waits for the device;
-it waited for a CPU; a cause claims it; it waited for a collective, for data or for another thread; it ran.
+Each goes to the first of these that applies: the device worked, or had work queued; the thread waited for a CPU; a
+cause claims it; it waited for a collective or for another thread; it ran. While a device is idle, the thread that
+launches its next work counts before the stepping one.
 
 A trace is taken a window at a time, since each share is an array over every edge of every slice.
 """
@@ -13,19 +14,32 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profiler_daemon.analysis.device.activity import Activity
+from profiler_daemon.analysis.device.stalls import Stall
+from profiler_daemon.analysis.frames import Frames
+from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.profile import IS_RANGE, Profile, Role, Trace
 from profiler_daemon.analysis.slices import Grid, Slices
 from profiler_daemon.analysis.states import Shares, States, total_time
 from profiler_daemon.analysis.step_marks import Marked
-from profiler_daemon.analysis.steps import ON_DISK, RUNNABLE
+from profiler_daemon.analysis.steps import COPYING, ON_DISK, RUNNABLE
+from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 
 RUNNING = "running"  # Of ops: the time on a CPU, or in a state that is not known.
 
-_SYNC = re.compile(r".*Synchronize|(cuda|hip|cu)Memcpy(2D|3D|DtoH|HtoD|DtoD|WithStream)?(_v2)?$|(cuda|hip)Free$")
-_COLLECTIVE_KERNEL = re.compile(r".*([nr]ccl|msccl)", re.IGNORECASE)
+_SYNC = re.compile(r".*Synchronize|(cuda|hip|cu)Memcpy(2D|3D|DtoH|HtoD|DtoD|WithStream)?(_v2)?$")
 _COLLECTIVE_RANGE = re.compile(r"(gloo|mpi|ucc):")
-_LOADER = re.compile(r"enumerate\(DataLoader\)#")
+LOADER = re.compile(r"enumerate\(DataLoader\)#")
+# The part for each of a device's layers.
+_DEVICE_PARTS = {
+    "kernels": "device",
+    "collectives": "collective",
+    "on_device": "device",
+    "copies": COPYING,
+    "queued": "device_queued",
+    "unknown": "unmeasured",
+}
 _HELPER = re.compile(r"pt_|gloo|cuda|NCCL|jemalloc|Thread-")  # Threads that take no share of an op.
 _LEAST_POOL_SHARE = 0.1
 _WINDOW = 100_000  # Slices and states.
@@ -38,13 +52,21 @@ class Split(NamedTuple):
     parts: dict[str, Floats]  # For each step. They add up to its length.
     measures: dict[str, Floats]  # For each step. They are only evidence.
     of_ops: dict[str, Floats]  # For each op of the stepping process, children included. One that is absent is zero.
+    places: dict[str, Tally[Place]]  # For each part: where in its code the stepping thread was.
 
 
 def split_moments(
-    profile: Profile, ops: Slices, marked: Marked, claim: Callable[["Moments"], None], op_parts: Collection[str]
+    profile: Profile,
+    ops: Slices,
+    marked: Marked,
+    claim: Callable[["Moments"], None],
+    op_parts: Collection[str],
+    device: Activity | None,
+    frames: Frames,
 ) -> Split:
     """`ops` are the stepping process's. `op_parts` are the parts that are also wanted for each of them."""
-    job, found = _Job(profile, ops, marked), Split({}, {}, {})
+    job, found = _Job(profile, ops, marked, device, frames), Split({}, {}, {}, {})
+    places: dict[str, list[Tally[Place]]] = {}
 
     def add(totals: dict[str, Floats], name: str, share: Floats, slices: Slices, places: Ints, size: int) -> None:
         if name not in totals:
@@ -62,25 +84,36 @@ def split_moments(
         for name, share in (*moments.parts.items(), (RUNNING, running)):
             if (name in op_parts or name == RUNNING) and share.any():
                 add(found.of_ops, name, share, moments.ops, op_places, len(ops))
-    return found
+        if len(pieces := moments.pieces):
+            rows = marked.steps.holding(pieces.starts + pieces.durs / 2)
+            for name, share in moments.parts.items():
+                if share.any():
+                    tally = Tally.of(frames.places, rows, pieces.names, moments.grid.time(share, pieces))
+                    places.setdefault(name, []).append(tally)
+    return found._replace(places={name: Tally.joined(each) for name, each in places.items()})
 
 
 class _Job:
     """What the split needs of the whole profile."""
 
-    def __init__(self, profile: Profile, ops: Slices, marked: Marked) -> None:
+    def __init__(self, profile: Profile, ops: Slices, marked: Marked, device: Activity | None, frames: Frames) -> None:
         assert profile.trace is not None
         self.trace: Trace = profile.trace
         self.thread, self._steps = marked.thread, marked.steps
         pid, tid = self.trace.threads[marked.thread]
-        self._ops, self._calls = ops.only(IS_RANGE), self.trace.of_pid(self.trace.calls, pid)
+        self._ops = ops.only(IS_RANGE)
         self._spans = {each.name: profile.spans_of(each.name).only() for each in profile.spans}
         self._matches: dict[re.Pattern[str], Mask] = {}
+        self._groups = {"pieces": frames.pieces} | (_of_device(device) if device else {})
+        if not device:  # Without kernels, only these calls say that the device had work.
+            self._groups["syncs"] = self.named(self.trace.of_pid(self.trace.calls, pid).only(), _SYNC)
         self.own = profile.states_of(pid, tid)
-        with_ops = np.unique(ops.threads[ops.column(IS_RANGE) == 0]).tolist()
+        launchers = self._groups.get("on_host", Slices()).threads
+        with_ops = np.union1d(ops.threads[ops.column(IS_RANGE) == 0], launchers[launchers >= 0]).tolist()
         self.others = {each: profile.states_of(*self.trace.threads[each]) for each in with_ops if each != self.thread}
         self.workers = [each.states for each in profile.threads_of(Role.DATALOADER_WORKER)]
-        self.pool = self._pool(profile, {self.trace.threads[each] for each in np.unique(ops.threads).tolist()})
+        # A GPU job's ops only launch. Its busy threads are NCCL's, which spin and have no name of their own.
+        self.pool = [] if device else self._pool(profile, {self.trace.threads[each] for each in np.unique(ops.threads)})
 
     def _pool(self, profile: Profile, with_ops: set[tuple[object, object]]) -> list[States]:
         """The threads that share the work of CPU ops. They have no ops of their own, and use much CPU."""
@@ -98,19 +131,9 @@ class _Job:
             self._matches[pattern] = np.array([bool(pattern.match(name)) for name in self.trace.names], bool)
         return slices[self._matches[pattern][slices.names]]
 
-    def _queued(self) -> Slices:
-        """From each launch until its kernel starts. The device has work then, whatever the host does."""
-        calls, kernels = self._calls[np.argsort(self._calls.column("correlation"))], self.trace.kernels
-        if not len(calls):
-            return Slices()
-        wanted = kernels.column("correlation")
-        places = np.searchsorted(calls.column("correlation"), wanted).clip(0, len(calls) - 1)
-        queued = Slices(calls.ends[places], kernels.starts, kernels.names, kernels.threads)
-        return queued[(calls.column("correlation")[places] == wanted) & (queued.durs > 0)]
-
     def windows(self) -> Iterator[tuple["Moments", Ints, Ints]]:
         """Each with the indices of its steps and of its ops."""
-        groups = [self._ops, self._calls.only(), self.trace.kernels.only(), self._queued(), *self._spans.values()]
+        groups = [self._ops, *self._groups.values(), *self._spans.values()]
         states = [*self.own, *itertools.chain(*self.others.values()), *self.workers, *self.pool]
         start = min(self._steps.starts.min(), self._ops.starts.min(initial=np.inf))
         end = max(self._steps.ends.max(), self._ops.ends.max(initial=-np.inf), start + 1)
@@ -119,13 +142,20 @@ class _Job:
         edges = np.unique(np.concatenate([[start, end], cuts.clip(start, end)]))
         members = zip(*(each.by_window(edges) for each in (self._steps, *groups)), strict=True)
         for (since, until), (step_places, *places) in zip(itertools.pairwise(edges), members, strict=True):
-            ops, calls, kernels, queued, *spans = chosen = [
-                each[mine] for each, mine in zip(groups, places, strict=True)
-            ]
+            ops, *others = chosen = [each[mine] for each, mine in zip(groups, places, strict=True)]
             ends = (each for slices in (*chosen, self._steps[step_places]) for each in (slices.starts, slices.ends))
             grid = Grid(since, until, [*ends, *(each.between(since, until).knots for each in states)])
-            by_name = dict(zip(self._spans, spans, strict=True))
-            yield Moments(self, grid, ops, calls, (kernels, queued), by_name), step_places, places[0]
+            by_name = dict(zip(self._groups, others, strict=False))
+            spans = dict(zip(self._spans, others[len(by_name) :], strict=True))
+            yield Moments(self, grid, ops, by_name, spans), step_places, places[0]
+
+
+def _of_device(device: Activity) -> dict[str, Slices]:
+    found = device.layers() | {"on_host": device.timeline.idle.on_host}
+    for kind in Stall:
+        stalls = device.stalls.of_kind(kind)
+        found |= {f"in {kind.name}": stalls.calls, f"after {kind.name}": stalls.aftermath}
+    return found
 
 
 class Moments:
@@ -134,27 +164,20 @@ class Moments:
     A cause gets it while the parts are the stepping thread's states, and takes its time with `move`.
     """
 
-    def __init__(
-        self,
-        job: _Job,
-        grid: Grid,
-        ops: Slices,
-        calls: Slices,
-        device: tuple[Slices, Slices],
-        spans: dict[str, Slices],
-    ) -> None:
-        self._job, self.grid, self.ops, self._spans = job, grid, ops, spans
-        self._kernels, self._queued = device
+    def __init__(self, job: _Job, grid: Grid, ops: Slices, groups: dict[str, Slices], spans: dict[str, Slices]) -> None:
+        self._job, self.grid, self.ops, self._groups, self._spans = job, grid, ops, groups, spans
+        self.pieces, self._zeros = groups["pieces"], np.zeros(len(grid.widths))
         self.measures: dict[str, Floats] = {}
         own_ops = ops[ops.threads == job.thread]
         self._computing = grid.within(own_ops[own_ops.column(IS_RANGE) == 0])
-        self.loading = grid.within(job.named(own_ops, _LOADER))  # While the thread takes a batch.
+        self.loading = grid.within(job.named(own_ops, LOADER))  # While the thread takes a batch.
         # While it sleeps for torch_xla's device, or for a collective on the CPU. Work beside those goes on.
         self._executing = self.during("xla_execute") * (1 - self._computing)
         self._exchanging = self.during_ops(_COLLECTIVE_RANGE) * (1 - self._computing)
         self.awaiting_workers = self.loading * (1 - np.maximum(self._executing, self._exchanging))
         self.workers = self._any_of(job.workers)
-        self._follow_waits(job.named(calls, _SYNC))
+        self._follow_waits(groups.get("syncs", Slices()))
+        self._follow_launchers(groups.get("on_host", Slices()))
 
     def during(self, span_name: str) -> Floats:
         """1 within the job's spans of that series."""
@@ -164,12 +187,21 @@ class Moments:
         """1 within the ops and ranges, of any thread, whose names match."""
         return self.grid.within(self._job.named(self.ops, pattern))
 
+    def in_stalls(self, kind: Stall) -> Floats:
+        """1 within the calls of that kind that held the host up."""
+        return self.grid.within(self._groups.get(f"in {kind.name}", Slices()))
+
+    def after_stalls(self, kind: Stall) -> Floats:
+        """1 after them, for as long as the device would not have been idle without them."""
+        return self.grid.within(self._groups.get(f"after {kind.name}", Slices()))
+
     def move(self, name: str, share: Floats, *sources: str) -> None:
         """Give a part that share of what these others have."""
-        for source in sources:
+        self.parts.setdefault(name, self._zeros)
+        for source in sources if share.any() else ():
             moved = self.parts[source] * share
             self.parts[source] = self.parts[source] - moved
-            self.parts[name] = self.parts.get(name, 0) + moved
+            self.parts[name] = self.parts[name] + moved
 
     def _any_of(self, threads: list[States]) -> Shares:
         """In each cell, whether any of them was in each state."""
@@ -200,20 +232,32 @@ class Moments:
         on_cpu, runnable, blocked = on_cpu + helped, runnable + held_up, blocked - held_up - helped
         self.parts = {"on_cpu": on_cpu, RUNNABLE: runnable, ON_DISK: disk, "blocked": blocked, "unmeasured": unknown}
 
+    def _follow_launchers(self, idle: Slices) -> None:
+        """While the thread that launches the device's next work is awake, its state counts."""
+        job = self._job
+        for thread in job.others.keys() & set(np.unique(idle.threads).tolist()):
+            awaited, theirs = self.grid.within(idle[idle.threads == thread]), self._any_of(job.others[thread])
+            awake = {"on_cpu": theirs.on_cpu, RUNNABLE: theirs.runnable, ON_DISK: theirs.disk}
+            rest = 1 - awaited * (theirs.on_cpu + theirs.runnable + theirs.disk)
+            self.parts = {name: share * rest + awaited * awake.get(name, 0) for name, share in self.parts.items()}
+            loading = awaited * self.grid.within(job.named(self.ops[self.ops.threads == thread], LOADER))
+            self.loading = np.maximum(self.loading, loading)
+            self.awaiting_workers = np.maximum(self.awaiting_workers, loading)
+
     def finish(self) -> None:
         """After the causes' claims."""
         self.move("device", self._executing, "blocked", "unmeasured")
         self.move("collective", self._exchanging, "blocked", "unmeasured")
-        self.move("dataloader", self.loading, "unmeasured")
 
-        collectives = self._job.named(self._kernels, _COLLECTIVE_KERNEL)
-        others = self.grid.cover(self._kernels.starts, self._kernels.ends)
-        working = np.minimum(others - self.grid.cover(collectives.starts, collectives.ends), 1)
-        exchanging = (1 - working) * self.grid.within(collectives)
-        waiting = np.maximum(self.grid.within(self._queued), self._syncing) * (1 - working - exchanging)
-        idle = 1 - working - exchanging - waiting
+        idle, of_device = 1 - self._syncing, [("device", self._syncing)]
+        for layer in (each for each in _DEVICE_PARTS if each in self._groups):
+            share = idle * self.grid.within(self._groups[layer])
+            idle = idle - share
+            of_device.append((_DEVICE_PARTS[layer], share))
+            if layer == "unknown":
+                self.measures["unknown_idle_us"] = share
         self.parts = {name: share * idle for name, share in self.parts.items()}
-        self.parts["device"] += working + waiting
-        self.parts["collective"] += exchanging
+        for name, share in of_device:
+            self.parts[name] = self.parts.get(name, 0) + share
         self.measures["pool_waits_us"] = self._pool_waits * idle
         self.measures["outside_ops_us"] = self.parts["on_cpu"] * (1 - self._computing)

@@ -51,7 +51,8 @@ class OpTimes:
         shown = [_STEPS if name.startswith(STEP_PREFIX) else name for name in self._trace_names]
         self.names = list(dict.fromkeys(shown[index] for index in np.flatnonzero(np.bincount(ops.names)).tolist()))
         places = {name: place for place, name in enumerate(self.names)}
-        self._name_of = np.array([places.get(name, 0) for name in shown], np.int32)[ops.names]
+        self._place_of = np.array([places.get(name, 0) for name in shown], np.int32)
+        self._name_of = self._place_of[ops.names]
         self._rows = (np.searchsorted(steps.starts, ops.starts, "right") - 1).astype(np.int32)
         self._in_step: Mask = (self._rows >= 0) & (ops.starts < steps.ends[self._rows])
         self._is_op: Mask = self._in_step & (ops.column(IS_RANGE) == 0)
@@ -124,6 +125,11 @@ class OpTimes:
         sums = np.bincount(rows * size + names, amounts[chosen]).astype(float)
         cells = np.flatnonzero(sums)
         return Hits(cells // size, cells % size, sums[cells])
+
+    def hits_by_name(self, rows: Ints, names: Ints, amounts: Floats) -> Hits:
+        """`names` are the trace's. What has the row or the name -1 is left out."""
+        chosen = (rows >= 0) & (names >= 0)
+        return Hits(rows[chosen], self._place_of[names[chosen]].astype(np.int64), amounts[chosen])
 
     def matrix_hits(self, amounts: Floats) -> Hits:
         rows, columns = np.nonzero(amounts > 0)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from profiler_daemon.analysis.device.model import DeviceSummary
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.states import States
 from profiler_daemon.analysis.steps import Steps
@@ -16,6 +17,8 @@ from profiler_daemon.formats.arrays import Floats
 
 Id = int | str | None  # Of a process or a thread. Older traces have names for them.
 VOLUME, IS_RANGE = "\0volume", "\0range"  # Columns of ops: the elements in the inputs; whether it is a user's range.
+CORRELATION = "correlation"  # A column of calls and kernels. A kernel has that of the call that launched it.
+KIND, BYTES, BLOCKS = "kind", "bytes", "blocks"  # Columns of kernels: a `Work`; a copy's size; a grid's size.
 ON_CPU_SERIES, RUNNABLE_SERIES = "threads_on_cpu", "threads_runnable"  # Worked out from the threads' states.
 
 
@@ -113,6 +116,7 @@ class Trace:
     ops: Slices = field(default_factory=Slices)  # By thread and time, with the merge's keys as columns.
     calls: Slices = field(default_factory=Slices)  # Into a device's runtime.
     kernels: Slices = field(default_factory=Slices)  # With copies and fills.
+    frames: Slices = field(default_factory=Slices)  # Python's calls, if it was taken `with_stack`.
 
     def of_pid(self, slices: Slices, pid: Id) -> Slices:
         is_its_own = np.array([each == pid for each, _ in self.threads], bool)[slices.threads]
@@ -142,6 +146,7 @@ class Profile:
     spans: list[Spans] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     steps: Steps | None = None  # A table's, which are split into parts already.
+    device: DeviceSummary | None = None  # A table's.
     step_source: str = ""
     is_cut_short: bool = False
     notes: list[str] = field(default_factory=list)

@@ -1,14 +1,25 @@
 """One process's steps, explained, and a finding about them. Times are microseconds, and NaN was not measured."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from profiler_daemon.analysis.device.model import DeviceSummary
 from profiler_daemon.analysis.op_times import Hits, OpTotals
+from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.profile import Identity, Series
 from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.formats.arrays import Mask
+
+
+class Calls(NamedTuple):
+    """The calls that a cause blames, by what was called and from where."""
+
+    counts: Tally[tuple[str, Place | None]]
+    times: Tally[tuple[str, Place | None]]
 
 
 @dataclass(eq=False)
@@ -22,10 +33,15 @@ class Run:
     ops: OpTotals = field(default_factory=OpTotals)
     ops_by_step: OpTotals | None = None
     hits: dict[str, Hits] = field(default_factory=dict)  # By cause.
+    places: dict[str, Tally[Place]] = field(default_factory=dict)  # By cause: where its time fell.
+    calls: dict[str, Calls] = field(default_factory=dict)  # By cause.
+    device: DeviceSummary | None = None
     witnesses: list[Witness] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # What weakens the answer.
     lost_steps: int | None = None  # Only a recording says.
     is_cut_short: bool = False
+    is_compared: bool = False  # With other ranks.
+    longest_stage_us: float = 0  # If its job's ranks run different kernels: the most that any take in a step.
     group: str = ""  # Its job and capture in words, if a report has several.
 
     def unix_ns(self, time: float) -> float:
@@ -59,6 +75,21 @@ class Finding:
     remainder_us: float = 0
     host_cause: str = ""  # Of a finding across ranks: the cause on its rank's host.
     within: "Finding | None" = None  # The finding that this one explains. Its time is a part of that one's.
+    where: list[tuple[Place, float]] = field(default_factory=list)  # With each one's share, the costliest first.
+    busy_share: float | None = None  # Of its steps, if kernels were traced.
+    is_across_ranks: bool = False
+    late_rows: dict[Run, Mask] = field(default_factory=dict)  # Of one across ranks: the steps in which each was late.
+    is_of_job: bool = False  # It is of no one rank. `run` is a typical one.
+    shared_by: list[int] = field(default_factory=list)  # The ranks that have it, if it is said once for them.
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.is_of_job else self.run.identity.rank
+
+    @property
+    def whose(self) -> str:
+        of_group = f" of {self.run.group}" * bool(self.run.group)
+        return f"{len(self.shared_by):,} ranks{of_group}" if self.is_of_job else self.run.label
 
     @property
     def total_us(self) -> float:

@@ -1,7 +1,6 @@
 """Slices as columns, and arithmetic on the time that they cover."""
 
 import itertools
-from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -56,7 +55,10 @@ class Slices:
         return Slices(self.starts, self.ends, self.names, self.threads, columns)
 
     def named(self, names: Sequence[str], test: Callable[[str], object]) -> Mask:
-        return np.array([bool(test(name)) for name in names], bool)[self.names]
+        matches = np.zeros(len(names), bool)
+        matches[self.names] = True
+        matches[matches] = [bool(test(names[index])) for index in np.flatnonzero(matches).tolist()]
+        return matches[self.names]
 
     def sort(self) -> None:
         """By thread and time, a parent before its children. One column at a time is copied."""
@@ -68,19 +70,42 @@ class Slices:
 
     def parents(self) -> Ints:
         """Of sorted slices: the index of each one's parent, or -1."""
-        parents = array("q")
-        edges = np.flatnonzero(np.diff(self.threads, prepend=-1, append=-1)).tolist()
-        for first, last in itertools.pairwise(edges):
-            stack: list[tuple[float, int]] = [(np.inf, -1)]
-            for at in range(first, last, _BLOCK):
-                block = slice(at, min(at + _BLOCK, last))
-                closes = zip((self.ends[block] - _ROUNDING).tolist(), itertools.count(at))
-                for start, closing in zip(self.starts[block].tolist(), closes, strict=True):
-                    while stack[-1][0] <= start:
-                        stack.pop()
-                    parents.append(stack[-1][1])
-                    stack.append(closing)
-        return np.frombuffer(parents, np.int64) if parents else _no_ints()
+        parents = np.arange(-1, len(self) - 1)
+        parents[np.flatnonzero(np.diff(self.threads)) + 1] = -1
+        for first in range(0, len(self), _BLOCK):
+            pending = np.arange(first, min(first + _BLOCK, len(self)))
+            # It is the last one before it that is still open. What a closed one has skipped is closed too.
+            while len(pending):
+                tried = parents[pending]
+                pending = pending[(tried >= 0) & (self.ends[tried] - _ROUNDING <= self.starts[pending])]
+                parents[pending] = parents[parents[pending]]
+        return parents
+
+    def outermost(self) -> "Slices":
+        """Of sorted slices: those that are in no other of their thread."""
+        kept = np.ones(len(self), bool)
+        for first, last in itertools.pairwise(np.flatnonzero(np.diff(self.threads, prepend=-1, append=-1)).tolist()):
+            reached = np.maximum.accumulate(self.ends[first : last - 1])
+            kept[first + 1 : last] = self.starts[first + 1 : last] >= reached - _ROUNDING
+        return self[kept]
+
+    def holding(self, times: Floats) -> Ints:
+        """Of slices in order that do not overlap: the one that holds each time, or -1."""
+        found = np.searchsorted(self.starts, times, "right") - 1
+        return np.where(times < np.append(self.ends, -np.inf)[found], found, -1)
+
+    def sums(self, times: Floats, values: Floats | None = None) -> Floats:
+        """Of slices in order that do not overlap: the sum of the values at the times in each, or their count."""
+        return np.bincount(self.holding(times) + 1, values, len(self) + 1)[1:].astype(float)
+
+    def innermost(self, times: Floats) -> Ints:
+        """Of one thread's sorted slices: the innermost that holds each time, or -1."""
+        parents, ends = self.parents(), np.append(self.ends, np.inf)
+        found = np.searchsorted(self.starts, times, "right") - 1
+        pending = np.arange(len(times))
+        while len(pending := pending[ends[found[pending]] <= times[pending]]):
+            found[pending] = parents[found[pending]]
+        return found
 
     def by_window(self, edges: Floats) -> Iterator[Ints]:
         """For each two neighbouring edges, the indices of the slices that reach between them."""
@@ -102,6 +127,25 @@ def without_children(amounts: Floats, parents: Ints) -> Floats:
     return own
 
 
+class Cover:
+    """The time that any of some slices covers, as intervals in order that do not touch."""
+
+    def __init__(self, slices: Slices) -> None:
+        order = np.argsort(slices.starts, kind="stable")
+        starts, reached = slices.starts[order], np.maximum.accumulate(slices.ends[order])
+        is_first = starts > np.append(-np.inf, reached[:-1])
+        self.starts, self.ends = starts[is_first], reached[np.roll(is_first, -1)]
+        self.totals: Floats = np.append(0, np.cumsum(self.ends - self.starts))  # Before each, and in all.
+
+    def before(self, times: Floats) -> Floats:
+        begun = np.searchsorted(self.starts, times, "right")
+        found: Floats = self.totals[begun] - (np.append(-np.inf, self.ends)[begun] - times).clip(0)
+        return found
+
+    def time(self, starts: Floats, ends: Floats) -> Floats:
+        return (self.before(ends) - self.before(starts)).clip(0)
+
+
 class Grid:
     """A stretch of time, cut at some edges. A share is a number from 0 to 1 for each cell."""
 
@@ -113,13 +157,16 @@ class Grid:
         """The sum of the weights of the intervals over each cell."""
         size = len(self.edges) + 1
         rises, falls = (np.bincount(np.searchsorted(self.edges, edge), weights, size) for edge in (starts, ends))
-        return np.cumsum(rises - falls, dtype=float)[: len(self.widths)].round(9).clip(0)
+        sums = np.cumsum(rises - falls)[: len(self.widths)].astype(float, copy=False)
+        return sums if weights is None else sums.round(9).clip(0)
 
     def within(self, slices: Slices) -> Floats:
-        return np.minimum(self.cover(slices.starts, slices.ends), 1)
+        return np.minimum(self.cover(slices.starts, slices.ends), 1) if len(slices) else np.zeros(len(self.widths))
 
     def time(self, share: Floats, slices: Slices) -> Floats:
         """How long the share amounts to in each slice."""
+        if not share.any():
+            return np.zeros(len(slices))
         totals = np.concatenate([[0], np.cumsum(share * self.widths)])
         amounts: Floats = np.interp(slices.ends, self.edges, totals) - np.interp(slices.starts, self.edges, totals)
         return amounts.clip(0)

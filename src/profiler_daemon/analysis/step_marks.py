@@ -27,7 +27,7 @@ class Marked(NamedTuple):
 
 
 def mark_steps(profile: Profile, trace: Trace, range_name: str | None) -> Marked | None:
-    """None if the trace has no ops."""
+    """None if the trace has neither ops nor kernels."""
     ops = trace.ops
     if range_name is not None:
         ranges = ops[ops.named(trace.names, lambda name: range_name in (name, name.partition("#")[0]))]
@@ -35,9 +35,9 @@ def mark_steps(profile: Profile, trace: Trace, range_name: str | None) -> Marked
             raise _no_such_range(profile.file, trace, range_name)
         return _of_ranges(trace, ranges, f'the ranges named "{range_name}"')
     if not len(ops):
-        return None
+        return _whole(trace, trace.calls or trace.kernels) if len(trace.kernels) else None
     if len(ranges := ops[ops.named(trace.names, lambda name: name.startswith(STEP_PREFIX))]):
-        return _whole_ones(_of_ranges(trace, ranges, "ProfilerStep ranges"), ops)
+        return _whole_ones(_of_ranges(trace, ranges, "ProfilerStep ranges"), np.append(ops.starts, trace.calls.starts))
     if len(updates := ops[ops.named(trace.names, lambda name: name.startswith(_OPTIMIZER))]):
         return _of_optimizer(trace, updates)
     thread = _busiest(ops)
@@ -47,8 +47,17 @@ def mark_steps(profile: Profile, trace: Trace, range_name: str | None) -> Marked
         return Marked(reported, reported.column(STEP.unit).astype(np.int64), thread, "the attached job's steps")
     if cleared := _of_clearing(trace):
         return cleared
-    whole = _between(np.array([ops.starts.min(), ops.ends.max()]), thread)
-    return Marked(whole, np.zeros(1, np.int64), thread, WHOLE_TRACE)
+    return _whole(trace, ops)
+
+
+def _whole(trace: Trace, slices: Slices) -> Marked:
+    """With no ops, the first thread that called the device stands for the stepping one."""
+    thread = _busiest(slices) if len(trace.ops) else int(slices.threads[slices.starts.argmin()])
+    start, end = slices.starts.min(), slices.ends.max()
+    if len(trace.kernels):  # Not every launch is in an op, as a CUDA graph's is not.
+        calls = trace.calls or trace.kernels
+        start, end = min(start, calls.starts.min()), max(end, calls.ends.max())
+    return Marked(_between(np.array([start, end]), thread), np.zeros(1, np.int64), thread, WHOLE_TRACE)
 
 
 def _busiest(slices: Slices) -> int:
@@ -73,10 +82,13 @@ def _of_ranges(trace: Trace, ranges: Slices, source: str) -> Marked:
     return Marked(steps, np.array(numbers if is_numbered else range(len(steps))), int(steps.threads[0]), source)
 
 
-def _whole_ones(marked: Marked, ops: Slices) -> Marked:
-    """The last call of the profiler's `step` opens a range that holds only the end of the loop."""
+def _whole_ones(marked: Marked, starts: Floats) -> Marked:
+    """The last call of the profiler's `step` opens a range that holds only the end of the loop.
+
+    `starts` are those of the ops and the calls.
+    """
     durs = marked.steps.durs
-    counts = np.diff(np.searchsorted(np.sort(ops.starts), [marked.steps.starts, marked.steps.ends]), axis=0)[0]
+    counts = np.diff(np.searchsorted(np.sort(starts), [marked.steps.starts, marked.steps.ends]), axis=0)[0]
     if len(durs) > 1 and durs[-1] < durs[:-1].min() / 2 and counts[-1] <= counts[:-1].min() / 2:
         return marked._replace(steps=marked.steps[np.arange(len(durs) - 1)], numbers=marked.numbers[:-1])
     return marked

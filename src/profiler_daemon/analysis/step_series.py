@@ -43,7 +43,7 @@ def around(series: Series, steps: Steps, readings: float = 1) -> tuple[Floats, F
     return np.maximum(steps.starts - reach, steps.starts[0]), np.minimum(steps.ends + reach, steps.ends[-1])
 
 
-def _spread(steps: Steps, amounts: Floats, starts: Floats, ends: Floats) -> Floats:
+def spread(steps: Steps, amounts: Floats, starts: Floats, ends: Floats) -> Floats:
     """How much of the steps' amounts falls between each start and end."""
     edges = np.maximum.accumulate(np.column_stack([steps.starts, steps.ends]).ravel())
     totals = np.cumsum(np.column_stack([np.zeros(len(steps)), np.nan_to_num(amounts)]).ravel())
@@ -54,6 +54,6 @@ def _spread(steps: Steps, amounts: Floats, starts: Floats, ends: Floats) -> Floa
 def share_of(series: Series, steps: Steps, waits: Floats) -> Floats:
     """How much of the waits near each step a series of seconds a second accounts for."""
     windows = (around(series, steps, readings) for readings in (1.5, 4))  # It may count a wait only at its end.
-    shares = [integral(series, *each) / np.maximum(_spread(steps, waits, *each), 1) for each in windows]
+    shares = [integral(series, *each) / np.maximum(spread(steps, waits, *each), 1) for each in windows]
     found: Floats = np.minimum(np.max(shares, axis=0), 1)
     return found

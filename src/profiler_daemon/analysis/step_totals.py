@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from profiler_daemon.analysis.steps import RUNNABLE, Steps
+from profiler_daemon.analysis.steps import LOADING, RUNNABLE, Steps
 from profiler_daemon.formats.arrays import Floats
 
 
@@ -22,7 +22,7 @@ class Totals:
         self.running = np.where(is_known, on_cpu / np.maximum(on_cpu + self.runnable, 1), 1)
         self.threads = max(np.nansum(self["process_cpu_us"]) / max(on_cpu.sum(), 1), 1) if is_known.any() else 1.0
         steps.move("device", self["xla_execute_us"], "blocked")
-        steps.move("dataloader", self["data_us"], "blocked")
+        steps.move(LOADING, self["data_us"], "blocked")
         steps.measures |= {"threads": np.full(len(steps), self.threads), "wanted_us": self.runnable * self.threads}
         steps.measures |= {"system_cpu_us": self["system_cpu_us"] / self.threads, "profiled": self["profiled"]}
         steps.measures["children_cpu_us"] = self["workers_cpu_us"]
@@ -34,5 +34,5 @@ class Totals:
 
 
 def has_pool(steps: Steps) -> bool:
-    """Whether other threads share the stepping thread's work."""
-    return bool(np.median(steps.measure("threads")) > 1.2)
+    """Whether other threads share the stepping thread's work. A GPU job's busy ones are autograd's and NCCL's."""
+    return not (steps.has_kernels or steps.has_unseen_device) and bool(np.median(steps.measure("threads")) > 1.2)

@@ -6,8 +6,8 @@ import numpy as np
 
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 
-# Two parts that hold time only until a cause has claimed it.
-RUNNABLE, ON_DISK = "runnable", "on_disk"
+# Parts that hold time only until a cause has claimed it.
+RUNNABLE, ON_DISK, LOADING, COPYING = "runnable", "on_disk", "loading", "copying"
 
 
 @dataclass
@@ -43,6 +43,21 @@ class Steps:
             moved = np.clip(np.nan_to_num(wanted), 0, self.part(source))
             self.parts[source], self.parts[name] = self.part(source) - moved, self.part(name) + moved
             wanted = wanted - moved
+
+    def busy_share(self, rows: Mask) -> float | None:
+        """Of the device in those steps, if it was traced."""
+        busy = self.measure("device_busy_us")[rows].sum()
+        return float(busy / max(self.durs[rows].sum(), 1e-9)) if self.has_kernels else None
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether a device's work was traced, and so the steps were measured on the device."""
+        return "device_busy_us" in self.measures
+
+    @property
+    def has_unseen_device(self) -> bool:
+        """Whether the job used a device whose work was not traced."""
+        return "device_utilization" in self.measures
 
     @property
     def ends(self) -> Floats:

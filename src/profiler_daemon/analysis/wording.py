@@ -36,10 +36,11 @@ def step_ranges(numbers: Sequence[int]) -> str:
 def headline(finding: Finding) -> str:
     """As in "steps 17-24: 83 ms, against 29 ms usually (+54 ms)"."""
     taken, usual = finding.step_us, finding.usual_us
+    busy = "" if finding.busy_share is None else f", GPU busy {finding.busy_share:.0%}"
     if usual is None:
-        return f"every step: {duration(taken)} on average"
+        return f"every step: {duration(taken)}{busy or ' on average'}"
     comparison = f"against {duration(usual)} usually ({signed(taken - usual)})"
-    return f"{step_ranges(finding.steps)}: {duration(taken)}, {comparison}"
+    return f"{step_ranges(finding.steps)}: {duration(taken)}, {comparison}{busy}"
 
 
 def signed(microseconds: float) -> str:
@@ -58,6 +59,16 @@ def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
+def counted_noun(number: float, noun: str, plural: str = "") -> str:
+    """As in "1 call" and "4,096 calls"."""
+    whole = max(round(number), 1)
+    return f"{whole:,} {noun if whole == 1 else plural or noun + 's'}"
+
+
+def bandwidth(bytes_per_second: float) -> str:
+    return f"{bytes_per_second / 1e9:,.1f} GB/s" if bytes_per_second >= 1e8 else f"{bytes_per_second / 1e6:,.1f} MB/s"
+
+
 def local_time(unix_ns: float) -> datetime.datetime | None:
     """None for a time that is no date since 2000, as in a trace that has no base time."""
     return datetime.datetime.fromtimestamp(unix_ns / 1e9).astimezone() if 9.4e17 < unix_ns < 1e19 else None
@@ -65,7 +76,7 @@ def local_time(unix_ns: float) -> datetime.datetime | None:
 
 def aside(finding: Finding, has_peers: bool) -> str:
     run = finding.run
-    whose = f" of {run.label if run.group else f'rank {run.identity.rank}'}" * (
+    whose = f" of {finding.whose if run.group or finding.is_of_job else f'rank {run.identity.rank}'}" * (
         has_peers and run.identity.rank is not None
     )
     return f"Briefer, in {step_ranges(finding.steps)}{whose}: {size(finding)}. {finding.title}."

@@ -12,13 +12,21 @@ _REGISTRY = (
     "xla_tracing",
     "dataloader_cpu",
     "dataloader_wait",
+    "dataloader",
+    "device_allocator",
+    "device_copy",
+    "device_sync",
     "cpu_throttling",
     "cpu_contention",
     "disk_io",
     "capture_cost",
     "more_work",
     "page_faults",
+    "host_bound",
     "gpu_throttling",
+    "communication",
+    "slow_device",
+    "rank_imbalance",
     "straggler",
     "unexplained",
 )
@@ -32,7 +40,7 @@ _HEALTHY = (
     Part("collective", "In collectives", "#c9d9ea"),
 )
 _UNCLAIMED = (
-    Part("dataloader", "Waiting for data", "#8ccb8a"),
+    Part("device_queued", "Queued on the GPU", "#b9c4d2"),
     Part("blocked", "Blocked otherwise", "#9ba3ae"),
     Part("unmeasured", "Not measured", "#dcdfe4"),
 )

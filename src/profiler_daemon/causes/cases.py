@@ -1,5 +1,6 @@
 """Which parts of which steps are worth a finding."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from profiler_daemon.formats.arrays import Floats, Mask
 LEAST_SHARE = 0.06  # Of the whole run.
 _LEAST_HIT = 0.2  # Of a usual step.
 _LEAST_TOTAL_US = 2000
+_MUCH_IDLE = 0.3  # Of a step. A device that idles this long has findings even if no one reason is large.
 
 
 class Case(NamedTuple):
@@ -28,24 +30,31 @@ class Comparison:
         self.steps, self.causes = steps, causes
         self.usual, self.included = usual_steps(steps), counted(steps)
         self.usual_us = level(steps.durs, self.usual)
-        self.excess = {name: part - level(part, self.usual) for name, part in steps.parts.items()}
+        times = steps.parts | {name: time for name, each in causes.items() if (time := each.time(steps)) is not None}
+        self.excess = {name: time - level(time, self.usual) for name, time in times.items()}
         claimed = [each for name, each in self.excess.items() if name in causes]
         self.remainder: Floats = steps.durs - self.usual_us - np.sum(claimed, axis=0)  # What no cause explains.
 
     def cases_of(self, cause: Cause) -> Iterator[Case]:
         steps, included, usual_us = self.steps, self.included, self.usual_us
-        if cause.name not in steps.parts or (part := steps.parts[cause.name]).max() < LEAST_SHARE * usual_us / 2:
+        if (part := cause.time(steps)) is None or part.max() < LEAST_SHARE * usual_us / 2:
             return
         base, extra = level(part, self.usual), self.excess[cause.name]
         others = [each for name, each in self.causes.items() if name in steps.parts and each is not cause]
         faults = [steps.parts[each.name] for each in others if not (each.is_work or each.is_waiting_for_ranks)]
         alone = steps.durs - np.sum(faults, axis=0)
+        if steps.has_unseen_device:  # The host is ahead in its quick steps, which are longer on the device.
+            usual_us += np.nan_to_num(steps.measure("catch_up_us"))[included].mean()
         share = part[included].sum() / max(alone[included].sum(), 1e-9)
         is_slow = included & (steps.durs >= (1 + _LEAST_HIT) * usual_us)
         hit, is_joined = self._joined(cause, is_slow & (extra >= _LEAST_HIT * usual_us))
-        if share >= cause.steady_share and hit.sum() >= 0.75 * included.sum():
+        least = self._least_steady(cause, level(alone, self.usual) + usual_us - self.usual_us)
+        is_large = share >= cause.steady_share
+        if steps.has_kernels:
+            is_large = part[included].mean() >= least * steps.durs[included].mean() / max(usual_us, 1e-9)
+        if is_large and hit.sum() >= 0.75 * included.sum():
             yield Case(cause, included, part, is_steady=True)
-        elif base > 0 and base >= max(cause.steady_share * level(alone, self.usual), LEAST_SHARE * usual_us):
+        elif base > 0 and base >= least:
             # What every step pays varies too, so only far more than that is a finding of its own.
             hit &= extra >= max(2 * base, usual_us)
             is_apart = self.matters(cause, extra, hit)
@@ -54,6 +63,15 @@ class Comparison:
                 yield Case(cause, hit, extra)
         elif self.matters(cause, extra, hit):
             yield Case(cause, hit if is_joined else without_slight(extra, hit), extra)
+
+    def _least_steady(self, cause: Cause, alone_us: float) -> float:
+        steps, least = self.steps, LEAST_SHARE * self.usual_us
+        if not steps.has_kernels:
+            return max(cause.steady_share * alone_us, least)
+        lost = steps.durs - steps.measure("device_busy_us") - steps.part("device_queued")
+        is_idle = level(lost, self.usual) >= _MUCH_IDLE * self.usual_us and not cause.is_device_busy
+        share = min(cause.steady_share_on_device, 0.08) if is_idle else cause.steady_share_on_device
+        return share * self.usual_us if math.isfinite(cause.steady_share) else math.inf
 
     def matters(self, cause: Cause, extra: Floats, hit: Mask) -> bool:
         if not hit.any():

@@ -8,14 +8,19 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import numpy as np
 
 from profiler_daemon.analysis import step_series
+from profiler_daemon.analysis.device.activity import Activity
+from profiler_daemon.analysis.frames import Frames
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.op_times import Hits, OpTimes
+from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.profile import Coverage, Profile, Role, Series
-from profiler_daemon.analysis.run import Finding, Run
+from profiler_daemon.analysis.ranks import Ranks
+from profiler_daemon.analysis.run import Calls, Finding, Run
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.step_totals import Totals
 from profiler_daemon.analysis.steps import Steps
-from profiler_daemon.formats.arrays import Ints, Mask
+from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.formats.arrays import Floats, Ints, Mask
 
 if TYPE_CHECKING:
     from profiler_daemon.causes.cases import Case, Comparison
@@ -54,10 +59,9 @@ class Inputs:
     ranges: Slices  # The steps. Those that are ranges of a trace have the merge's keys as columns.
     ops: OpTimes | None = None  # None without a trace.
     notes: list[str] = field(default_factory=list)  # A cause may add to these.
-
-    @property
-    def has_kernels(self) -> bool:
-        return bool(self.profile.trace and len(self.profile.trace.kernels))
+    device: Activity | None = None  # None without kernels.
+    frames: Frames | None = None
+    places: Mapping[str, Tally[Place]] = field(default_factory=dict)  # For each part of the moments.
 
     def series(self, *names: str, label: str | None = None) -> list[Series]:
         return step_series.select(self.profile.series, *names, label=label)
@@ -79,6 +83,7 @@ class Cause:
 
     # Thresholds.
     steady_share: ClassVar[float] = math.inf  # Of what a step takes with no other cause. From here, every step pays it.
+    steady_share_on_device: ClassVar[float] = 0.1  # The same where kernels show what a device lost, of the whole step.
     least_alone_us: ClassVar[float] = 20_000  # For a finding about one step that it doubled.
     is_noisy: ClassVar[bool] = (
         False  # Healthy runs have a little of it in a few steps, so it must be strong in several.
@@ -89,10 +94,12 @@ class Cause:
     is_part: ClassVar[bool] = True  # Whether it claims any.
     is_work: ClassVar[bool] = False  # The step would take it with no fault at all.
     is_on_cpu: ClassVar[bool] = False  # The thread ran meanwhile.
+    is_device_busy: ClassVar[bool] = False  # Where there are kernels, they ran meanwhile.
     is_waiting_for_ranks: ClassVar[bool] = False  # It is claimed only when ranks are compared.
 
     # Inputs, and where views show its evidence.
     op_parts: ClassVar[tuple[str, ...]] = ()  # Parts of moments whose time in each op it needs.
+    place_parts: ClassVar[tuple[str, ...]] = ()  # Parts of moments, besides its own, that say where it happened.
     columns: ClassVar[Mapping[str, str]] = {}  # Its measures that tables keep, by column.
     series: ClassVar[tuple[Shown, ...]] = ()  # The page opens with these when it has a finding.
 
@@ -112,17 +119,34 @@ class Cause:
     def claim_device(self, steps: Steps, inputs: Inputs) -> None:
         """Last, when the part `device` is final."""
 
+    def time(self, steps: Steps) -> Floats | None:
+        """What it cost each step."""
+        return steps.parts.get(self.name)
+
+    def idle_time(self, steps: Steps) -> Floats:
+        """How much of its part a traced device was idle for."""
+        return steps.part(self.name) * (not self.is_device_busy)
+
+    def calls(self, inputs: Inputs) -> Calls | None:
+        """The calls that it blames, if it counts any."""
+        return None
+
+    def places(self, inputs: Inputs) -> Tally[Place] | None:
+        """Where in the job's code its time fell."""
+        found = [inputs.places[name] for name in (self.name, *self.place_parts) if name in inputs.places]
+        return Tally.joined(found) if found else None
+
     def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
         """What it could not see, where that weakens the answer."""
         return iter(())
 
-    def across_ranks(self, ranks: list[Run], causes: Mapping[str, "Cause"]) -> Iterator[Finding]:
-        """Findings from comparing the ranks of one capture of one job."""
+    def across_ranks(self, ranks: Ranks, causes: Mapping[str, "Cause"]) -> Iterator[Finding]:
+        """Findings from comparing the ranks of one capture of one job that do the same work."""
         return iter(())
 
     def cases(self, comparison: "Comparison") -> Iterator["Case"]:
         """The sets of steps that are worth a finding."""
-        return comparison.cases_of(self) if self.has_words else iter(())
+        return comparison.cases_of(self) if self.has_words and not self.is_waiting_for_ranks else iter(())
 
     def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask | None:
         """For a cause that strikes now and then on behalf of several steps: whether the steps between two count too."""

@@ -15,7 +15,7 @@ class CpuContention(Cause):
     steady_share = 0.22
     least_alone_us = 150_000  # Even an idle machine takes a CPU away now and then.
     is_noisy = True
-    op_parts = (RUNNABLE,)
+    op_parts = place_parts = (RUNNABLE,)
     columns = {"children_cpu_us": "children_cpu_us"}
     series = (Shown(RUNNABLE_SERIES), Shown("host_pressure_seconds", "cpu"))
 

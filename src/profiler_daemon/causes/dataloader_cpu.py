@@ -6,7 +6,7 @@ from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.op_times import Hits
 from profiler_daemon.analysis.profile import ON_CPU_SERIES, Role
 from profiler_daemon.analysis.step_totals import Totals
-from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.analysis.steps import LOADING, Steps
 from profiler_daemon.analysis.wording import duration
 from profiler_daemon.causes.cause import Cause, Inputs, Shown, Words
 from profiler_daemon.causes.facts import Facts, sentence
@@ -25,9 +25,9 @@ class DataLoaderCpu(Cause):
 
     def claim_totals(self, totals: Totals) -> None:
         steps, workers_cpu = totals.steps, totals.steps.measure("workers_cpu_us")
-        by_itself = (totals["data_us"] - steps.part("dataloader")) * totals.running * ~(workers_cpu > 0)
+        by_itself = (totals["data_us"] - steps.part(LOADING)) * totals.running * ~(workers_cpu > 0)
         steps.move(self.name, by_itself, "on_cpu")
-        steps.move(self.name, steps.part("dataloader") * _busy_share(steps, workers_cpu), "dataloader")
+        steps.move(self.name, steps.part(LOADING) * _busy_share(steps, workers_cpu), LOADING)
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
         return inputs.hits_of(self.name)

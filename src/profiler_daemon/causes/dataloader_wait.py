@@ -3,7 +3,7 @@
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.profile import ON_CPU_SERIES, Role
 from profiler_daemon.analysis.step_totals import Totals
-from profiler_daemon.analysis.steps import RUNNABLE, Steps
+from profiler_daemon.analysis.steps import LOADING, RUNNABLE, Steps
 from profiler_daemon.analysis.wording import duration
 from profiler_daemon.causes.cause import Cause, Shown, Words
 from profiler_daemon.causes.facts import Facts
@@ -22,7 +22,7 @@ class DataLoaderWait(Cause):
         moments.measures["workers_disk_us"] = moments.parts[self.name] * moments.workers.disk
 
     def claim_totals(self, totals: Totals) -> None:
-        totals.steps.move(self.name, totals.steps.part("dataloader"), "dataloader")
+        totals.steps.move(self.name, totals.steps.part(LOADING), LOADING)
 
     def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask:
         """N workers hand over N batches at once."""

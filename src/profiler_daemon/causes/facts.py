@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.analysis.steps import level
+from profiler_daemon.analysis.tally import K, Tally
 from profiler_daemon.analysis.wording import listed, signed
 from profiler_daemon.causes.cases import Case
 from profiler_daemon.causes.cause import Cause
@@ -13,6 +15,8 @@ from profiler_daemon.formats.arrays import Floats, Mask
 
 _MOST_OPS = 3
 _LEAST_OP_SHARE = 0.08
+_MOST_PLACES = 5
+_LEAST_PLACE_SHARE = 0.02
 
 
 class Facts:
@@ -23,6 +27,8 @@ class Facts:
         self.extra = self.mean(case.extra)
         self.in_ops = self._in_ops()
         self.name_ops(self.extra)
+        places = run.places.get(case.cause.name)
+        self.where: list[tuple[Place, float]] = self.shares(places)[:_MOST_PLACES] if places else []
 
     def mean(self, values: Floats) -> float:
         known = values[self.case.chosen & ~np.isnan(values)]
@@ -41,6 +47,21 @@ class Facts:
             return ""
         usual = self.usual(values)
         return show(now) + ("" if self.case.is_steady or np.isnan(usual) else f", against {show(usual)} usually")
+
+    def shares(self, tally: Tally[K]) -> list[tuple[K, float]]:
+        """The keys that have a share of what the case's steps had beyond the usual ones, the largest first."""
+        amounts = (tally.means(self.case.chosen) - tally.means(self._usual) * (not self.case.is_steady)).clip(0)
+        shares = (amounts / max(amounts.sum(), 1e-9)).round(3)
+        found = [
+            (key, share) for key, share in zip(tally.keys, shares.tolist(), strict=True) if share >= _LEAST_PLACE_SHARE
+        ]
+        return sorted(found, key=lambda each: (-each[1], str(each[0])))
+
+    def mostly_at(self) -> str:
+        if not self.where:
+            return ""
+        place, share = self.where[0]
+        return f"Mostly in {place}." if share >= 0.5 else f"{share:.0%} of it is in {place}."
 
     def witnesses(self, kind: str) -> list[str]:
         """Those that account for a good share of the finding."""
@@ -66,7 +87,7 @@ class Facts:
 
     def name_ops(self, whole: float) -> None:
         """Chooses `ops`, by their share of the `whole`. Call it again if the cause's hits are not in microseconds."""
-        worst = np.argsort(-self.in_ops)[:_MOST_OPS]
+        worst = np.lexsort((np.array(self.run.ops.names[: len(self.in_ops)], object), -self.in_ops.round()))[:_MOST_OPS]
         worst = worst[self.in_ops[worst] > _LEAST_OP_SHARE * whole]
         self.ops = [self.run.ops.names[index] for index in worst.tolist()]
         self._ops_share = float(self.in_ops[worst].sum()) / max(whole, 1e-9)
@@ -108,6 +129,8 @@ class Facts:
             self.ops,
             words.is_estimate,
             case.chosen,
+            where=self.where,
+            busy_share=steps.busy_share(case.chosen),
         )
 
 

@@ -16,6 +16,7 @@ from profiler_daemon.formats.arrays import Floats, Mask
 GROWN = 1.1  # Inputs or calls that are this many times the usual.
 # Below these, a machine's uneven speed looks the same: of the usual time, and of most large ops.
 _LEAST_INFERRED_WORK, _LEAST_INFERRED_GROWTH = 0.4, 1.35
+_OF_DEVICE = (("kernels", "Kernels"), ("kernel_blocks", "Thread blocks"))
 _COLD_CACHES = 1.2  # How much a larger batch slows even the small ops.
 _SMALL_OP = 8  # Microseconds. Such an op is nearly all overhead, whatever the size of its inputs.
 _DEAREST_FAULT, _SLOWEST_FAULT = 7.0, 25.0  # Microseconds. The second is when a VM's host must find the memory first.
@@ -23,7 +24,7 @@ _DEAREST_FAULT, _SLOWEST_FAULT = 7.0, 25.0  # Microseconds. The second is when a
 
 class MoreWork(Cause):
     name, title, colour = "more_work", "More work", "#2a9d8f"
-    is_work = is_on_cpu = True
+    is_work = is_on_cpu = is_device_busy = True
     op_parts = ("on_cpu",)
     columns = {name: name for name in ("instructions", "ops", "input_elements", "work_is_inferred")}
 
@@ -31,9 +32,9 @@ class MoreWork(Cause):
         steps.estimate("instructions", inputs.ranges.column("instructions"))
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
-        if inputs.ops and not inputs.has_kernels:
+        if inputs.ops and not inputs.device:
             return self._on_cpu(steps, inputs.usual, inputs.ops)
-        if inputs.ops and inputs.ops.has_shapes:
+        if inputs.ops:
             self._on_device(steps, inputs.usual, inputs.ops)
         return None
 
@@ -69,8 +70,10 @@ class MoreWork(Cause):
         return ops.matrix_hits(amounts)
 
     def _on_device(self, steps: Steps, usual: Mask, ops: OpTimes) -> None:
-        elements = steps.measures["input_elements"] = ops.volumes.sum(axis=1)
-        growth, device = elements / max(level(elements, usual), 1), steps.part("device")
+        if ops.has_shapes:
+            steps.measures["input_elements"] = ops.volumes.sum(axis=1)
+        sizes = [np.nan_to_num(steps.measure(name)) for name in ("input_elements", "kernels", "kernel_blocks")]
+        growth, device = np.max([each / max(level(each, usual), 1) for each in sizes], axis=0), steps.part("device")
         most = level(device, usual) * (growth**2 - 1) * (growth >= GROWN)
         steps.move(self.name, np.minimum(excess(device, usual), most), "device")
 
@@ -86,7 +89,7 @@ class MoreWork(Cause):
             return Words("More work", [basis, facts.mostly_in()], advice, is_estimate=True)
         evidence = [
             sentence(f"{title} a step: {{}}.", facts.compared(name, count))
-            for name, title in (("input_elements", "Elements in ops' inputs"), ("ops", "Ops"))
+            for name, title in (("input_elements", "Elements in ops' inputs"), ("ops", "Ops"), *_OF_DEVICE)
             if facts.of(name) > 1.02 * facts.usual(facts.run.steps.measure(name))
         ]
         return Words("More work", [*evidence, facts.mostly_in()], advice)

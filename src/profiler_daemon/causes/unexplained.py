@@ -14,9 +14,9 @@ from profiler_daemon.causes.cause import WORTH_SAYING, Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts, sentence
 
 _RUNNING = ("on_cpu", "unmeasured")
-_WAITS = ("blocked", "collective", "dataloader", "device")
+_WAITS = ("blocked", "collective", "device", "device_queued")
 # Of a usual step. A shared machine's speed can halve, so plain time on CPU must grow by more than that.
-_LEAST_WAIT, _LEAST_RUNNING, _LEAST_STEADY_LOADING = 0.35, 1.5, 0.2
+_LEAST_WAIT, _LEAST_RUNNING, _LEAST_STEADY_SLEEP = 0.35, 1.5, 0.15
 
 _BY_PART = {
     "on_cpu": (
@@ -29,10 +29,7 @@ _BY_PART = {
     ),
     "collective": ("The time went in collectives.", "Report on all ranks together to find the one that they wait for."),
     "device": ("The device had work for longer.", "Compare the kernels of a slow step with a usual one's."),
-    "dataloader": (
-        "The time went in waiting for data. Nothing says whether the loader computed or waited.",
-        "Take the trace with profiler_daemon.profile, which follows the workers.",
-    ),
+    "device_queued": ("Work was queued, and the GPU ran none.", "Look for another process that uses the same GPU."),
     "unmeasured": ("Nothing says what the thread did.", "Take the trace with profiler_daemon.profile."),
 }
 _HOW = {
@@ -40,7 +37,7 @@ _HOW = {
     "blocked": "asleep",
     "collective": "in collectives",
     "device": "on the device",
-    "dataloader": "waiting for data",
+    "device_queued": "queued on the GPU",
     "unmeasured": "not measured",
 }
 _LEAST_NAMED = 0.15  # Of the unexplained time, for one way in which it went.
@@ -49,7 +46,7 @@ _LEAST_NAMED = 0.15  # Of the unexplained time, for one way in which it went.
 class Unexplained(Cause):
     name, title, colour = "unexplained", "Unexplained", "#6b7480"
     is_part, is_noisy = False, True
-    op_parts = ("blocked",)
+    op_parts = place_parts = ("blocked",)
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
         return inputs.hits_of("blocked")
@@ -66,6 +63,7 @@ class Unexplained(Cause):
 
     def cases(self, comparison: Comparison) -> Iterator[Case]:
         steps, remainder, usual_us = comparison.steps, comparison.remainder, comparison.usual_us
+        remainder = remainder - np.nan_to_num(steps.measure("catch_up_us"))
         waits, running = (
             np.sum([comparison.excess.get(name, np.zeros(len(steps))) for name in names], axis=0)
             for names in (_WAITS, _RUNNING)
@@ -74,17 +72,19 @@ class Unexplained(Cause):
             hit = comparison.included & (np.minimum(part, remainder) >= least * usual_us) & (part > other)
             if comparison.matters(self, remainder, hit):
                 yield Case(self, without_slight(remainder, hit), remainder)
-        loading = steps.part("dataloader")
-        if (base := level(loading, comparison.usual)) >= _LEAST_STEADY_LOADING * usual_us > 0:
-            yield Case(self, comparison.included, np.minimum(loading, base), is_steady=True)
+        asleep = steps.part("blocked") * steps.has_kernels  # The device was idle meanwhile.
+        if (base := level(asleep, comparison.usual)) >= _LEAST_STEADY_SLEEP * usual_us > 0:
+            yield Case(self, comparison.included, np.minimum(asleep, base), is_steady=True)
 
     def describe(self, facts: Facts) -> Words:
         steps = facts.run.steps
         grown = {name: facts.mean(steps.part(name)) - facts.usual(steps.part(name)) for name in _BY_PART}
         where, *others = sorted(grown, key=lambda name: -grown[name])
         ways = [where, *(name for name in others if grown[name] > _LEAST_NAMED * sum(grown.values()) > 0)]
-        seen, advice = _BY_PART["dataloader" if facts.case.is_steady else where]
-        if len(ways) > 1 and not facts.case.is_steady:
+        seen, advice = _BY_PART["blocked" if facts.case.is_steady else where]
+        if facts.case.is_steady:
+            seen, ways = "The GPU was idle while the thread slept.", ["blocked"]
+        elif len(ways) > 1:
             seen = f"It took {listed([f'{duration(grown[name])} more {_HOW[name]}' for name in ways])}."
         evidence = [seen]
         if "blocked" in ways:

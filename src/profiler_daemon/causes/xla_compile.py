@@ -2,6 +2,7 @@
 
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.step_totals import Totals
+from profiler_daemon.analysis.steps import LOADING
 from profiler_daemon.causes.cause import Cause, Words
 from profiler_daemon.causes.facts import Facts, sentence
 
@@ -15,7 +16,7 @@ class XlaCompile(Cause):
         moments.move(self.name, moments.during("xla_compile"), "on_cpu", "blocked", "unmeasured")
 
     def claim_totals(self, totals: Totals) -> None:
-        sources = ("blocked", "dataloader", "device", "on_cpu", "unmeasured")  # The thread usually sleeps meanwhile.
+        sources = ("blocked", LOADING, "device", "on_cpu", "unmeasured")  # The thread usually sleeps meanwhile.
         totals.steps.move(self.name, totals["xla_compile_us"] * totals.running, *sources)
         totals.steps.measures["xla_recompiles"] = totals["xla_recompiles"]
 

@@ -13,7 +13,7 @@ K = TypeVar("K", bound=Hashable)
 Times = Mapping[str, float]  # Seconds for each step: `step`, and those of RANK_PARTS that were measured.
 
 _FLOOR_SHARE, _FLOOR_SECONDS = 0.1, 0.001
-_SPINNING = 0.9
+_SPINNING = 0.33  # Of a step. The stepping thread sleeps through backward, which can take over half of one.
 _VAGUE = ("on_cpu", "blocked")  # They hold the other figures' time too.
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from profiler_daemon.analysis.device.model import DeviceSummary
 from profiler_daemon.analysis.profile import Identity, Profile
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.errors import ProfilerError
@@ -33,6 +34,7 @@ class _About(msgspec.Struct):
     notes: list[str] = []
     master_port: int | None = None
     launcher: int | None = None
+    device: DeviceSummary | None = None
 
 
 def read_tables(paths: Sequence[StrPath], columns: Columns) -> list[Profile]:
@@ -99,12 +101,15 @@ def _profiles(
                 steps.move(name, mine, "unmeasured")
         if steps.parts["unmeasured"].max() < 0.001:
             del steps.parts["unmeasured"]
-        steps.measures = {name: _compact(values[rows]) for name, values in measures.items()}
+        own_measures = {name: values[rows] for name, values in measures.items()}
+        steps.measures = {name: _compact(values) for name, values in own_measures.items() if not np.isnan(values).all()}
         rank, pid = (None if column[first] < 0 else int(column[first]) for column in (ranks, pids))
         about, file = abouts[files[first]], os.fspath(paths[files[first]])
         job, host = (_text(table, name, first) for name in ("job", "host"))
         identity = Identity(job or None, rank, host, pid, about.world_size, about.master_port, about.launcher)
-        yield Profile(file, origin, identity, steps=steps, step_source=about.steps_from, notes=about.notes)
+        yield Profile(
+            file, origin, identity, steps=steps, device=about.device, step_source=about.steps_from, notes=about.notes
+        )
 
 
 def _text(table: dict[str, Any], name: str, row: int) -> str:

@@ -9,10 +9,22 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from profiler_daemon.analysis.profile import IS_RANGE, VOLUME, Coverage, Id, Profile, Trace
+from profiler_daemon.analysis.profile import (
+    BLOCKS,
+    BYTES,
+    CORRELATION,
+    IS_RANGE,
+    KIND,
+    VOLUME,
+    Coverage,
+    Id,
+    Profile,
+    Trace,
+)
 from profiler_daemon.analysis.slices import Slices
-from profiler_daemon.formats.chrome import embedded, events
-from profiler_daemon.formats.chrome.args import arguments_of, numbers_of
+from profiler_daemon.formats.arrays import Floats, Ints
+from profiler_daemon.formats.chrome import device_work, embedded, events
+from profiler_daemon.formats.chrome.args import Arguments
 from profiler_daemon.formats.chrome.columns import times_of
 from profiler_daemon.formats.chrome.events import as_id
 from profiler_daemon.formats.chrome.reader import Event, TraceReader
@@ -27,7 +39,9 @@ _KINDS: dict[str | None, str] = {
     **dict.fromkeys(events.OP_CATEGORIES, "ops"),
     **dict.fromkeys(events.CALL_CATEGORIES, "calls"),
     **dict.fromkeys(events.KERNEL_CATEGORIES, "kernels"),
+    events.FRAME_CATEGORY: "frames",
 }
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+>$")  # In a built-in method's name. With it, each tensor would add a name.
 _OUR_KEY = re.compile(rf"\S+({re.escape(events.ALL_THREADS)})?")  # Nearly all of PyTorch's own keys hold a space.
 _MOST_KEYS = 128
 
@@ -72,9 +86,9 @@ def _volume(dims: object) -> float:
     """The number of elements in an op's inputs."""
     if not isinstance(dims, list) or not dims:
         return 0
-    if all(type(size) is int for size in dims):
+    if set(map(type, dims)) == {int}:
         return float(min(abs(math.prod(dims[:64])), 1 << 62))
-    return sum(map(_volume, dims))
+    return sum(map(_volume, filter(None, dims)))
 
 
 class _Growing:
@@ -104,7 +118,7 @@ class _Builder:
         self._names: dict[str, int] = {}
         self._threads: dict[tuple[Id, Id], int] = {}
         self._keys: dict[str, None] = {}
-        self._slices = {kind: _Growing() for kind in ("ops", "calls", "kernels")}
+        self._slices = {kind: _Growing() for kind in ("ops", "calls", "kernels", "frames")}
 
     def add(self, chunk: list[Event]) -> None:
         groups: dict[str, list[Event]] = {}
@@ -115,38 +129,48 @@ class _Builder:
             self._slices[kind].add(self._slices_of(members, kind))
 
     def build(self) -> Trace:
-        keys = [*self._keys, IS_RANGE, VOLUME, "correlation"]
-        ops, calls, kernels = (self._slices.pop(kind).build(keys) for kind in list(self._slices))
+        keys = [*self._keys, IS_RANGE, VOLUME, CORRELATION, KIND, BYTES, BLOCKS]
+        ops, calls, kernels, frames = (self._slices.pop(kind).build(keys) for kind in list(self._slices))
         ops.sort()
-        return Trace(list(self._names), list(self._threads), ops, calls, kernels)
+        return Trace(list(self._names), list(self._threads), ops, calls, kernels, frames)
 
     def _slices_of(self, chunk: list[Event], kind: str) -> Slices:
         ts, dur = times_of(chunk)
-        names = dict.fromkeys((event.name for event in chunk), 0)
-        for name in names:
-            names[name] = (
-                -1 if str(name).startswith(MARK_PREFIX) else self._names.setdefault(str(name), len(self._names))
-            )
-        owners = [(event.pid, event.tid) for event in chunk]
+        titles, owners = [event.name for event in chunk], [(event.pid, event.tid) for event in chunk]
+        names = {name: self._name(str(name), kind) for name in dict.fromkeys(titles)}
         threads = {
             (pid, tid): self._threads.setdefault((_id(pid), _id(tid)), len(self._threads))
             for pid, tid in dict.fromkeys(owners)
         }
-        slices = Slices(
-            ts, ts + dur, np.array([names[event.name] for event in chunk]), np.array([threads[each] for each in owners])
-        )
-        arguments = arguments_of(chunk)
+        slices = Slices(ts, ts + dur, _looked_up(names, titles), _looked_up(threads, owners))
         if kind == "ops":
-            present = dict.fromkeys(key for each in arguments for key in each)
-            for key in filter(_OUR_KEY.fullmatch, present):
-                if key in self._keys or len(self._keys) < _MOST_KEYS:
-                    self._keys[key] = None
-                    slices.columns[key] = numbers_of(arguments, key)
-            slices.columns[IS_RANGE] = np.array([event.cat == "user_annotation" for event in chunk], float)
-            if dims := next((key for key in ("Input Dims", "Input dims") if key in present), None):
-                slices.columns[VOLUME] = np.array([_volume(each.get(dims)) for each in arguments], float)
-        else:
-            slices.columns["correlation"] = numbers_of(arguments, "correlation")
+            slices.columns = self._of_ops(chunk)
+        elif kind != "frames":
+            arguments = Arguments(chunk)
+            slices.columns[CORRELATION] = arguments.numbers("correlation")
+            if kind == "kernels":
+                slices.columns[KIND] = np.array([device_work.kind_of(each.cat, each.name) for each in chunk], float)
+                slices.columns[BYTES] = arguments.numbers("bytes")
+                slices.columns[BLOCKS] = arguments.measured("grid", device_work.blocks_in)
         # A key that holds no number in this chunk would cost a column for nothing.
         slices.columns = {key: each for key, each in slices.columns.items() if not np.isnan(each).all()}
         return slices[(slices.starts > 0) & (slices.ends >= slices.starts) & (slices.names >= 0)]
+
+    def _name(self, name: str, kind: str) -> int:
+        name = _ADDRESS.sub(">", name) if kind == "frames" else name
+        return -1 if name.startswith(MARK_PREFIX) else self._names.setdefault(name, len(self._names))
+
+    def _of_ops(self, chunk: list[Event]) -> dict[str, Floats]:
+        arguments, columns = Arguments(chunk), {}
+        for key in filter(_OUR_KEY.fullmatch, arguments.keys):
+            if key in self._keys or len(self._keys) < _MOST_KEYS:
+                self._keys[key] = None
+                columns[key] = arguments.numbers(key)
+        columns[IS_RANGE] = np.array([event.cat == "user_annotation" for event in chunk], float)
+        if dims := next((key for key in ("Input Dims", "Input dims") if key in arguments.keys), None):
+            columns[VOLUME] = arguments.measured(dims, _volume)
+        return columns
+
+
+def _looked_up(indices: dict[Any, int], keys: list[Any]) -> Ints:
+    return np.fromiter(map(indices.__getitem__, keys), np.int64, len(keys))

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.profile import Profile
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.step_totals import has_pool
@@ -10,9 +14,14 @@ from profiler_daemon.causes import CAUSES
 from profiler_daemon.causes.cause import WORTH_SAYING, Inputs
 from profiler_daemon.records import SHED
 
+_BUSY = 0.85  # A device that is busier leaves nothing on the host to explain.
+_MUCH_QUEUED = 0.15
+
 
 def of_trace(profile: Profile, steps: Steps, has_states: bool) -> Iterator[str]:
     if profile.coverage is None:
+        if steps.has_kernels and steps.measure("device_busy_us").sum() > _BUSY * steps.durs.sum():
+            return
         yield (
             "This trace is not merged with kernel counters, so nothing says why the host was slow. "
             "To get them, take it with profiler_daemon.profile, or with `profiler-daemon trace`."
@@ -31,7 +40,42 @@ def of_recording(steps: Steps) -> Iterator[str]:
         yield "Only the stepping thread's waits are known. Another thread's look like time on CPU."
 
 
+def _of_device(steps: Steps, device: Activity) -> Iterator[str]:
+    timeline, total = device.timeline, max(steps.durs.sum(), 1e-9)
+    if (unknown := steps.measure("unknown_idle_us").sum() / total) > WORTH_SAYING:
+        lacks = (
+            f"the kernels of {len(timeline.lost):,} launches"
+            if len(timeline.lost)
+            else "the calls that launched kernels"
+        )
+        yield f"The trace lacks {lacks}, so nothing says what the GPU did for {unknown:.0%} of the time."
+    if (queued := steps.part("device_queued").sum() / total) > _MUCH_QUEUED:
+        yield (
+            f"For {queued:.0%} of the time, work was queued and the GPU ran none. That is the gaps between very short "
+            "kernels, another process on the same GPU, or kernels that the trace lacks."
+        )
+    if (count := len({timeline.trace.threads[each][0] for each in np.unique(timeline.work.threads).tolist()})) > 1:
+        yield f"It used {count} GPUs. They count as one, which is busy while any of them is."
+
+
+def _of_unseen_device(steps: Steps) -> Iterator[str]:
+    yield (
+        "No kernels were traced, so nothing says whether the GPU waited for the host or had work queued. Its "
+        f"utilization was {np.mean(steps.measure('device_utilization')):.0%}, in which waiting for other ranks counts."
+    )
+    if (is_long := steps.measure("catch_up_us") > 0).any():
+        yield (
+            f"In {wording.step_ranges(steps.numbers[is_long].tolist())} the thread spun while the GPU stayed busy, as "
+            "when it waits for work that earlier steps queued, or for another rank. That is no finding. A step took "
+            f"{wording.duration(float(steps.durs.mean()))} on average."
+        )
+
+
 def of_run(run: Run, inputs: Inputs) -> Iterator[str]:
+    if inputs.device:
+        yield from _of_device(run.steps, inputs.device)
+    elif run.steps.has_unseen_device:
+        yield from _of_unseen_device(run.steps)
     if (coverage := inputs.profile.coverage) is None:
         return
     if shed := coverage.lost.get(SHED):

@@ -1,8 +1,13 @@
 """From a profile to a run: its steps, split into parts, with each cause's claim made."""
 
+import dataclasses
+
 import numpy as np
 
-from profiler_daemon.analysis import step_series
+from profiler_daemon.analysis.device import unseen
+from profiler_daemon.analysis.device.activity import Activity
+from profiler_daemon.analysis.device.summary import summarize
+from profiler_daemon.analysis.frames import Frames
 from profiler_daemon.analysis.moments import Moments, split_moments
 from profiler_daemon.analysis.op_times import OpTimes
 from profiler_daemon.analysis.profile import Profile, Role, Trace
@@ -10,6 +15,7 @@ from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.states import States, total_time
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE, Marked, mark_steps
+from profiler_daemon.analysis.step_series import select
 from profiler_daemon.analysis.step_totals import Totals, has_pool
 from profiler_daemon.analysis.steps import ON_DISK, RUNNABLE, Steps, excess, level, usual_steps
 from profiler_daemon.analysis.witnesses import explained_share, find_witnesses
@@ -20,12 +26,15 @@ from profiler_daemon.formats.chrome.events import ENERGY_KEY
 from profiler_daemon.jobs import STEP
 from profiler_daemon.report import caveats
 
+_UTILIZATION = "*_utilization_ratio"
+
 
 def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = False) -> Run:
     """`range_name` names a trace's steps. `by_step` also keeps each step's ops."""
     no_steps = Steps(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
     run = Run(profile.file, profile.steps or no_steps, profile.origin, profile.identity, profile.step_source)
     run.series, run.notes, run.is_cut_short = profile.series, list(profile.notes), profile.is_cut_short
+    run.device = profile.device
     run.lost_steps = profile.coverage.lost_steps if profile.coverage else None
     if profile.steps is not None:
         return run
@@ -39,6 +48,8 @@ def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = 
         )
         return run
     _claim_steps(run, inputs)
+    if inputs.device:
+        run.device = summarize(inputs.device, run.steps, _idle_parts(run.steps))
     if inputs.ops:
         run.ops, run.ops_by_step = inputs.ops.totals(), inputs.ops.totals(by_step=True) if by_step else None
     run.notes += [*inputs.notes, *caveats.of_run(run, inputs)]
@@ -50,8 +61,16 @@ def _of_trace(profile: Profile, trace: Trace, marked: Marked, run: Run) -> Input
     run.identity.pid, run.step_source = pid if isinstance(pid, int) else None, marked.source
     ops, own = trace.of_pid(trace.ops, pid), profile.states_of(pid, tid)
     op_parts = {part for cause in CAUSES.values() for part in cause.op_parts}
-    split = split_moments(profile, ops, marked, _claim_moments, op_parts)
-    steps = run.steps = Steps(marked.numbers, marked.steps.starts, marked.steps.durs, split.parts, split.measures)
+    device = Activity(trace, marked) if len(trace.kernels) else None
+    timed = device.steps if device else marked.steps
+    frames = Frames(trace, marked.thread, np.append(timed.starts, timed.ends))
+    split = split_moments(profile, ops, marked._replace(steps=timed), _claim_moments, op_parts, device, frames)
+    steps = run.steps = Steps(marked.numbers, timed.starts, timed.durs, split.parts, split.measures)
+    if device:
+        steps.measures |= device.timeline.measures(marked.steps, timed)
+        ops = dataclasses.replace(ops, columns=ops.columns | {"kernel_us": device.kernel_time_in(ops)})
+    else:
+        _mark_unseen_device(profile, steps)
     for name, state, roles in (
         ("wanted_us", "runnable", tuple(Role)),
         ("children_cpu_us", "on_cpu", (Role.CHILD, Role.DATALOADER_WORKER)),
@@ -67,7 +86,9 @@ def _of_trace(profile: Profile, trace: Trace, marked: Marked, run: Run) -> Input
     if marked.source == WHOLE_TRACE:
         run.notes.append("It shows no step, so all of it counts as one. Unless the job hung, name a range with --step.")
     run.notes += caveats.of_trace(profile, steps, is_split)
-    return Inputs(profile, usual_steps(steps), marked.steps, OpTimes(profile, ops, marked.steps, split.of_ops))
+    inputs = Inputs(profile, usual_steps(steps), marked.steps, OpTimes(profile, ops, marked.steps, split.of_ops))
+    inputs.device, inputs.frames, inputs.places = device, frames, split.places
+    return inputs
 
 
 def _claim_moments(moments: Moments) -> None:
@@ -90,7 +111,15 @@ def _split_by_totals(reported: Slices, steps: Steps) -> bool:
     nearest = reported[(np.searchsorted(reported.starts, middles) - 1).clip(0)]
     is_matched = (nearest.starts <= middles) & (middles <= nearest.ends)
     totals = Steps(steps.numbers, nearest.starts, nearest.durs)
-    _claim_totals(totals, {key: np.where(is_matched, column, np.nan) for key, column in nearest.columns.items()})
+    details = {key: np.where(is_matched, column, np.nan) for key, column in nearest.columns.items()}
+    if steps.has_kernels:  # The trace says when the device waited for data. The stepping thread's sleep is autograd's.
+        _claim_totals(totals, {key: column for key, column in details.items() if key != "data_us"})
+        idle = steps.part("unmeasured") / np.maximum(totals.durs, 1e-9)
+        for name in sorted(totals.parts.keys() - {"on_cpu", "blocked", "unmeasured"}):
+            steps.move(name, totals.parts[name] * idle, "unmeasured")
+        steps.measures |= {name: values for name, values in totals.measures.items() if name != "profiled"}
+        return True
+    _claim_totals(totals, details)
     host = steps.durs - steps.part("device") - steps.part("collective")
     kept = {name: steps.part(name) for name in ("device", "collective")}
     steps.parts = {name: part * host / np.maximum(totals.durs, 1e-9) for name, part in totals.parts.items()}
@@ -103,6 +132,7 @@ def _of_recording(profile: Profile, run: Run) -> Inputs:
     reported = profile.spans_of(STEP.name)
     steps = run.steps = Steps(reported.column(STEP.unit).astype(np.int64), reported.starts, reported.durs)
     run.step_source = "the attached job's steps"
+    _mark_unseen_device(profile, steps)
     _claim_totals(steps, reported.columns)
     threads = profile.threads_of(Role.JOB)
     if main := [each.states for each in threads if each.is_main]:
@@ -129,10 +159,14 @@ def _claim_steps(run: Run, inputs: Inputs) -> None:
     for cause in CAUSES.values():
         if (hits := cause.claim_steps(steps, inputs)) is not None:
             run.hits[cause.name] = hits
-    if not inputs.has_kernels:
-        _unseen_device(steps, inputs)
+    if steps.has_unseen_device:
+        unseen.claim_device_time(steps, inputs.usual, inputs.series(_UTILIZATION))
     for cause in CAUSES.values():
         cause.claim_device(steps, inputs)
+        if places := cause.places(inputs):
+            run.places[cause.name] = places
+        if calls := cause.calls(inputs):
+            run.calls[cause.name] = calls
     steps.parts = {name: part for name, part in steps.parts.items() if part.any()}
 
 
@@ -143,10 +177,13 @@ def _spin_to_runnable(steps: Steps, inputs: Inputs) -> None:
     steps.move(RUNNABLE, np.minimum(waits, most), "on_cpu")
 
 
-def _unseen_device(steps: Steps, inputs: Inputs) -> None:
-    """Without kernels, only its utilization says how long the job's device had work. Host delays hide behind that."""
-    if utilization := inputs.series("*_utilization_ratio"):
-        share = np.max([step_series.mean(each, steps.starts, steps.ends) for each in utilization], axis=0)
-        plain = ("blocked", "unmeasured", "on_cpu")
-        claimed = [name for name in steps.parts if name not in (*plain, "device")]
-        steps.move("device", share * steps.durs - steps.part("device"), *plain, *claimed)
+def _mark_unseen_device(profile: Profile, steps: Steps) -> None:
+    if len(steps) and (utilization := select(profile.series, _UTILIZATION)):
+        unseen.measure(steps, utilization)
+
+
+def _idle_parts(steps: Steps) -> dict[str, Floats]:
+    """How long a traced device was idle in each part."""
+    found = {name: CAUSES[name].idle_time(steps) if name in CAUSES else part for name, part in steps.parts.items()}
+    on_host = (steps.part("collective") - steps.measure("exposed_collective_us")).clip(0)
+    return found | {"device": np.zeros(len(steps)), "collective": on_host}

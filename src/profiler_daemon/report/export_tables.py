@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from profiler_daemon.analysis.display_units import display_unit, public_name
@@ -43,6 +44,7 @@ def export_tables(paths: Sequence[StrPath], folder: StrPath, range_name: str | N
                 "notes": run.notes,
             }
             about |= {"master_port": who.master_port, "launcher": who.launcher}
+            about |= {"device": msgspec.to_builtins(run.device)} if run.device else {}
             whose: dict[str, Column] = {
                 "rank": Constant(who.rank, "BIGINT"),
                 "host": Constant(who.host, "VARCHAR"),
@@ -85,7 +87,7 @@ def _ops(run: Run) -> dict[str, Column]:
         "name": Texts(ops.names, names),
         "calls": ops.columns["calls"].astype(np.int64),
         "dur_us": ops.columns["dur"],
-        **{key: np.full(len(rows), np.nan) for key in ("on_cpu_us", "runnable_us", "blocked_us")},
+        **{key: np.full(len(rows), np.nan) for key in ("on_cpu_us", "runnable_us", "blocked_us", "kernel_us")},
         **counts,
     }
 

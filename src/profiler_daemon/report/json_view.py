@@ -29,7 +29,7 @@ def pieces(report: Report) -> Iterator[str]:
 def _run(run: Run) -> dict[str, Any]:
     whose = {"file": run.file, "rank": run.identity.rank, "host": run.identity.host, "pid": run.identity.pid}
     found = {**whose, "steps_from": run.step_source, "lost_steps": run.lost_steps}
-    return found | _known(job=run.identity.job, capture=run.group or None)
+    return found | _known(job=run.identity.job, capture=run.group or None, device=msgspec.to_builtins(run.device))
 
 
 def _known(**values: object) -> dict[str, object]:
@@ -66,9 +66,11 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "evidence": finding.evidence,
         "ops": finding.ops,
         "advice": finding.advice,
-        "rank": run.identity.rank,
+        "rank": finding.rank,
         "host": run.identity.host,
         "file": run.file,
         **_known(host_cause=finding.host_cause or None, within=finding.within and finding.within.cause),
+        **_known(where=[place._asdict() | {"share": share} for place, share in finding.where] or None),
+        **_known(shared_by=finding.shared_by or None),
         **_known(job=run.identity.job, time=time and time.isoformat(timespec="milliseconds")),
     }

@@ -13,6 +13,7 @@ from profiler_daemon.analysis.step_marks import WHOLE_TRACE
 from profiler_daemon.analysis.steps import counted
 from profiler_daemon.causes import PARTS
 from profiler_daemon.errors import printable
+from profiler_daemon.report import device_text
 from profiler_daemon.report.lines import other_lines
 from profiler_daemon.report.model import Report
 
@@ -29,7 +30,7 @@ def render(report: Report) -> str:
     for group in _groups([alike[0] for alike in shared[:_MOST_FINDINGS]]):
         first = group[0]
         more = f" and {others[first]:,} more" if others[first] else ""
-        whose = f"{first.run.label}{more}, " if len(report.runs) > 1 else ""
+        whose = f"{first.whose}{more}, " if len(report.runs) > 1 else ""
         lines += ["", whose + wording.headline(first)]
         for size, message in _lines(group):
             lines += _row(size, message, width)
@@ -39,6 +40,7 @@ def render(report: Report) -> str:
         is_sure = all(len(run.steps) and run.step_source != WHOLE_TRACE for run in report.runs)
         healthy = "No finding: no step stands out, and no cause weighs on all of them."
         lines += ["", healthy if is_sure else "No finding, but without steps there is little to compare."]
+    lines += device_text.summary(report.runs, width)
     if notes := report.all_notes():
         lines.append("")
         for note in notes[:_MOST_FINDINGS]:
@@ -98,7 +100,7 @@ def _shared(findings: list[Finding]) -> list[list[Finding]]:
     """What many ranks have in the same steps is said once."""
     found: dict[object, list[Finding]] = {}
     for each in findings:
-        is_its_own = each.run.identity.rank is None or each.host_cause or each.within
+        is_its_own = each.run.identity.rank is None or each.is_across_ranks or each.within or each.is_of_job
         whose = id(each) if is_its_own else each.run.group
         found.setdefault((each.title, each.steps[0], each.steps[-1], each.usual_us is None, whose), []).append(each)
     return [part for alike in found.values() for part in ([alike] if len(alike) > 2 else [[each] for each in alike])]
@@ -119,7 +121,8 @@ def _can_join(group: list[Finding], other: Finding) -> bool:
     one = group[0]
     if other.within in group:
         return True
-    if one.run is not other.run or (one.usual_us is None) != (other.usual_us is None):
+    is_same = one.run.group == other.run.group if one.is_of_job else one.run is other.run
+    if not is_same or one.shared_by != other.shared_by or (one.usual_us is None) != (other.usual_us is None):
         return False
     if one.usual_us is not None and (other.cause not in one.other_us or other.cause in {each.cause for each in group}):
         return False

@@ -1,13 +1,18 @@
 """Events' `args`, decoded many at a time."""
 
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any, TypeGuard
 
 import msgspec
 import numpy as np
 
 from profiler_daemon.formats.arrays import Floats
-from profiler_daemon.formats.chrome.reader import Event
+from profiler_daemon.formats.chrome.reader import Event, raw_map
+
+_raw_maps = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
+_numbers = msgspec.json.Decoder(list[float | None])
 
 
 def arguments_of(events: list[Event]) -> list[dict[str, Any]]:
@@ -27,3 +32,37 @@ def numbers_of(arguments: list[dict[str, Any]], key: str) -> Floats:
     return np.array(
         [value if type(value) in (int, float) and abs(value) < 1e30 else math.nan for value in values], float
     )
+
+
+class Arguments:
+    """Decodes only the keys that are asked for, and each distinct value once. Most of a trace is shapes that repeat."""
+
+    def __init__(self, events: list[Event]) -> None:
+        try:
+            self._each = _raw_maps.decode(b"[%b]" % b",".join([event.args or b"{}" for event in events]))
+        except (msgspec.DecodeError, RecursionError):  # One is no object.
+            self._each = [raw_map.decode(each.args) if bytes(each.args)[:1] == b"{" else {} for each in events]
+        self.keys = list(dict.fromkeys(itertools.chain.from_iterable(self._each)))
+
+    def numbers(self, key: str) -> Floats:
+        """NaN where there is none."""
+        try:
+            found = np.array(
+                _numbers.decode(b"[%b]" % b",".join([each.get(key, b"null") for each in self._each])), float
+            )
+        except msgspec.DecodeError:
+            return self.measured(key, lambda value: value if is_number(value) else math.nan)
+        return np.where(np.abs(found) < 1e30, found, np.nan)
+
+    def measured(self, key: str, measure: Callable[[Any], float]) -> Floats:
+        """A number from each value, which is None where there is none."""
+        texts = [bytes(each.get(key, b"null")) for each in self._each]
+        measures = {text: measure(_value(text)) for text in set(texts)}
+        return np.fromiter(map(measures.__getitem__, texts), float, len(texts))
+
+
+def _value(text: bytes) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):  # A number out of range.
+        return None

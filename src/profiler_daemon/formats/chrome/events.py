@@ -11,7 +11,9 @@ STEP_PREFIX = "ProfilerStep#"
 # The capitalised categories are those from before 2022.
 OP_CATEGORIES = frozenset(("cpu_op", "user_annotation", "Operator"))
 CALL_CATEGORIES = ("cuda_runtime", "cuda_driver", "xpu_runtime", "privateuse1_runtime", "privateuse1_driver", "Runtime")
-KERNEL_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "cuda_profiler_range", "Kernel", "Memcpy", "Memset")
+# Not `cuda_profiler_range`: those hold CUPTI's counters, at times that were not measured.
+KERNEL_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset")
+FRAME_CATEGORY = "python_function"
 
 SUMMARY_KEY = "profilerDaemon"
 OUR_CATEGORY = "profiler_daemon"

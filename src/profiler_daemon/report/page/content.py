@@ -11,6 +11,7 @@ from profiler_daemon.causes import CAUSES, PARTS
 from profiler_daemon.report.lines import other_lines
 from profiler_daemon.report.model import Report
 from profiler_daemon.report.page.counters import counters
+from profiler_daemon.report.page.device import device_summary
 from profiler_daemon.report.page.ops import op_table
 from profiler_daemon.report.page.ranks import heat_map
 from profiler_daemon.report.page.shrink import Json, bin_size, numbers, peaks, text
@@ -70,7 +71,7 @@ def _finding(finding: Finding, runs: list[Run], owner: int | None, is_detailed: 
         "others": [f"{size} {title}" for size, title in other_lines(finding)],
         "ops": _lines(finding.ops, 8),
         "advice": text(finding.advice, _SENTENCE),
-        "where": text(runs[owner].label) if owner is not None and len(runs) > 1 else "",
+        "where": text(finding.whose) if owner is not None and len(runs) > 1 else "",
         "run": owner if is_detailed else None,
         "spans": _spans(runs[owner or 0].steps, finding.steps) if is_placed else [],
     }
@@ -111,6 +112,7 @@ def _run(run: Run, causes: list[str], share: float) -> Json:
         "startMs": int(run.origin / 1e6 + start / 1e3) if run.origin and firsts else None,
         "stepSource": text(run.step_source),
         "steps": _steps(run.steps, max(50, int(_MOST_STEPS * share))) if len(run.steps) else None,
+        "device": device_summary(run.device, len(run.steps)) if run.device else None,
         "counters": counters(run.series, causes, start, share),
         "ops": op_table(run.ops, share) if run.ops.names else None,
     }

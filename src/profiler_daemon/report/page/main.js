@@ -10,6 +10,7 @@ function showRun(run, stepRange = null, timeRange = null) {
     drawHeader(run);
     fillPicker(run);
     drawOps(run);
+    drawDevice(run);
   }
   find("article.chosen")?.classList.remove("chosen");
   drawSteps(run, stepRange);
@@ -81,7 +82,7 @@ function drawFindings() {
   if (!report.findings.length) {
     const [title, sentence, colour] = report.stepCount
       ? ["Nothing stands out", "What was measured shows no slow steps, and no cause that weighs on all of them.", "#3f9c45"]
-      : ["No steps to judge", "Without steps there is nothing to compare.", COLOURS.blocked];
+      : ["No steps to judge", "Without steps there is nothing to compare.", colourOf("blocked")];
     list.append(coloured(element("article", { className: "plain" }, element("h3", {}, title), element("p", {}, sentence)), colour));
     return;
   }

@@ -11,7 +11,7 @@ from profiler_daemon.formats.chrome.events import ALL_THREADS, ENERGY_KEY
 from profiler_daemon.report.page.shrink import Json, numbers, text
 
 _MOST_ROWS = 3000
-_HEADINGS = {"calls": "Calls", "dur": "Total", "on_cpu_us": "On CPU", ENERGY_KEY: "Energy"}
+_HEADINGS = {"calls": "Calls", "dur": "Total", "on_cpu_us": "On CPU", "kernel_us": "On GPU", ENERGY_KEY: "Energy"}
 _TRIES = {"cache-misses": "cache-references", "branch-misses": "branch-instructions"}
 
 

@@ -53,10 +53,12 @@ function drawSteps(run, range = null) {
     shapes: bands(run, span => [span.steps[0] - 0.5, span.steps[1] + 0.5]),
   };
   draw(find("#steps .chart"), traces, layout, zooming(next => drawSteps(run, next)));
+  drawDeviceStrip(run, traces, layout.xaxis);
   find("#steps .legend").replaceChildren(...parts.map(([name, title]) => coloured(element("li", {}, title), colourOf(name))));
   say(
     "#steps",
     run.stepSource && `Steps: ${run.stepSource}.`,
+    run.device && "Each is measured on the GPU, until the work that it launched was done.",
     stepsInBar > 1 && `Each bar is the slowest of ${count(stepsInBar)} steps.`,
     "Drag to zoom, and double-click to go back.",
   );

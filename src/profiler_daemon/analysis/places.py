@@ -1,0 +1,39 @@
+"""Places in the job's code, and which of them are the user's own."""
+
+import re
+import sys
+from typing import NamedTuple
+
+# torch's profiler cuts each file's path at its entry in sys.path, so only its first name tells a library.
+_LIBRARIES = frozenset(sys.stdlib_module_names) | {
+    *(
+        "torch",
+        "torchvision",
+        "torchaudio",
+        "torchdata",
+        "torchrec",
+        "torchmetrics",
+        "torch_xla",
+        "triton",
+        "functorch",
+    ),
+    *("transformers", "accelerate", "datasets", "tokenizers", "peft", "trl", "diffusers", "safetensors", "timm"),
+    *("lightning", "pytorch_lightning", "lightning_fabric", "lightning_utilities", "deepspeed", "megatron", "vllm"),
+    *("apex", "flash_attn", "xformers", "transformer_engine", "fbgemm_gpu", "einops", "ray", "hydra", "wandb", "tqdm"),
+    *("numpy", "scipy", "pandas", "sklearn", "PIL", "IPython", "ipykernel", "tornado", "profiler_daemon"),
+}
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*t?/|/torchinductor_|^<(?!stdin|ipython)")
+
+
+class Place(NamedTuple):
+    function: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.function} ({self.file.rpartition('/')[2]}:{self.line})"
+
+
+def is_library(file: str) -> bool:
+    """Whether it is of torch, another installed package or the standard library."""
+    return bool(_INSTALLED.search(file)) or file.partition("/")[0].removesuffix(".py") in _LIBRARIES

@@ -1,0 +1,40 @@
+"""Amounts by step and by some key, such as a place in the code."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from profiler_daemon.formats.arrays import Floats, Ints, Mask
+
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass
+class Tally(Generic[K]):
+    """`amounts[i]` fell to `keys[indices[i]]` in the step at `rows[i]`."""
+
+    keys: Sequence[K]
+    rows: Ints
+    indices: Ints
+    amounts: Floats
+
+    @staticmethod
+    def of(keys: Sequence[K], rows: Ints, indices: Ints, amounts: Floats) -> "Tally[K]":
+        """What has the row or the index -1 is left out."""
+        kept, size = (rows >= 0) & (indices >= 0), max(len(keys), 1)
+        cells, places = np.unique(rows[kept].astype(np.int64) * size + indices[kept], return_inverse=True)
+        return Tally(keys, cells // size, cells % size, np.bincount(places, amounts[kept], len(cells)).astype(float))
+
+    @staticmethod
+    def joined(parts: Sequence["Tally[K]"]) -> "Tally[K]":
+        """They have the same keys."""
+        columns = (np.concatenate([getattr(each, name) for each in parts]) for name in ("rows", "indices", "amounts"))
+        return Tally.of(parts[0].keys, *columns)
+
+    def means(self, steps: Mask) -> Floats:
+        """For each key, over those steps."""
+        chosen = steps[self.rows]
+        found: Floats = np.bincount(self.indices[chosen], self.amounts[chosen], len(self.keys)) / max(steps.sum(), 1)
+        return found

@@ -1,0 +1,81 @@
+"""What the causes share that blame calls which held the host up for the device's sake."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from profiler_daemon.analysis.device.activity import Activity
+from profiler_daemon.analysis.device.stalls import Stall, Stalls
+from profiler_daemon.analysis.moments import Moments
+from profiler_daemon.analysis.op_times import Hits
+from profiler_daemon.analysis.places import Place
+from profiler_daemon.analysis.run import Calls
+from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.analysis.wording import counted_noun
+from profiler_daemon.causes.cause import Cause, Inputs
+from profiler_daemon.causes.facts import Facts
+
+_MOST_CALLS = 2
+_LEAST_CALL_SHARE = 0.15
+
+
+class StallCause(Cause):
+    kind: ClassVar[Stall]
+    count: ClassVar[str]  # The measure that counts its calls.
+    steady_share = 0.1
+    is_on_cpu = True  # A thread that waits for a GPU spins.
+
+    def call_names(self, device: Activity, stalls: Stalls) -> list[str]:
+        """Each call, as the job's author would know it."""
+        raise NotImplementedError
+
+    def claim_moments(self, moments: Moments) -> None:
+        moments.move(self.name, moments.in_stalls(self.kind), "on_cpu", "blocked", "unmeasured")
+        moments.move(self.name, moments.after_stalls(self.kind), "on_cpu", "unmeasured")
+
+    def measure(self, steps: Steps, inputs: Inputs) -> None:
+        if device := inputs.device:
+            steps.measures[self.count] = device.host_steps.sums(device.stalls.of_kind(self.kind).calls.starts)
+
+    def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
+        if not (device := inputs.device) or not inputs.ops:
+            return None
+        if device.why_not_steady:
+            steps.move("unmeasured", self.idle_time(steps), self.name)
+        stalls = device.stalls.of_kind(self.kind)
+        return inputs.ops.hits_by_name(
+            device.host_steps.holding(stalls.calls.starts), device.ops_of(stalls.calls), stalls.cost
+        )
+
+    def calls(self, inputs: Inputs) -> Calls | None:
+        if not (device := inputs.device) or not inputs.frames:
+            return None
+        stalls, places = device.stalls.of_kind(self.kind), [*inputs.frames.places, None]
+        at = [places[index] for index in inputs.frames.at(stalls.calls.starts).tolist()]
+        keys: dict[tuple[str, Place | None], int] = {}
+        pairs = zip(self.call_names(device, stalls), at, strict=True)
+        indices = np.array([keys.setdefault(pair, len(keys)) for pair in pairs], np.int64)
+        rows = device.host_steps.holding(stalls.calls.starts)
+        amounts = (np.ones(len(rows)), stalls.cost)
+        return Calls(*(Tally.of(list(keys), rows, indices, each) for each in amounts))
+
+    def places(self, inputs: Inputs) -> Tally[Place] | None:
+        """Of the calls, and not of the idle time after them."""
+        if not (device := inputs.device) or not inputs.frames:
+            return None
+        stalls = device.stalls.of_kind(self.kind)
+        starts, frames = stalls.calls.starts, inputs.frames
+        return Tally.of(frames.places, device.host_steps.holding(starts), frames.at(starts), stalls.cost)
+
+    def blamed(self, facts: Facts) -> list[tuple[str, str]]:
+        """The costliest calls: each one's name, and as in "4,096 calls of .cpu() in total_loss (train.py:88)"."""
+        if (calls := facts.run.calls.get(self.name)) is None:
+            return []
+        counts = dict(zip(calls.counts.keys, calls.counts.means(facts.case.chosen).tolist(), strict=True))
+        shares = facts.shares(calls.times)
+        return [
+            (name, f"{counted_noun(counts[name, place], 'call')} of {name}" + f" in {place}" * bool(place))
+            for (name, place), share in shares[:_MOST_CALLS]
+            if share >= min(_LEAST_CALL_SHARE, shares[0][1])
+        ]
