@@ -195,6 +195,19 @@ def test_a_long_copy_on_a_side_stream_does_not_lengthen_its_step(tmp_path):
     assert np.ptp(play.plain(tmp_path).runs[0].steps.durs) < 100
 
 
+def test_a_clock_that_is_behind_the_hosts_is_set_right(tmp_path):
+    play = light_then_heavy(sync=True)
+    report = play.plain(tmp_path, [each | {"ts": each["ts"] - 5000 * (each["pid"] == 0)} for each in play.events])
+    assert found(report) == found(play.plain(tmp_path))
+    assert any("moved 5.0 ms later" in note for note in report.all_notes())
+
+
+def test_launches_with_no_kernel_at_all_get_a_note(tmp_path):
+    play = light_then_heavy(sync=True)
+    report = play.plain(tmp_path, [each for each in play.events if each["pid"]])
+    assert any("no GPU kernels" in note for note in report.all_notes())
+
+
 def test_kernels_alone_give_the_summary(tmp_path):
     play = GpuPlay()
     play.kernels(50, 80)

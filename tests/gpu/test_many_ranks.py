@@ -98,7 +98,7 @@ def test_what_all_ranks_share_is_said_once_beside_a_slow_gpu(tmp_path):
     assert found(report) == [("host_bound", None), ("slow_device", 1)]
     printed = json.loads("".join(json_view.pieces(report)))["findings"][0]
     assert (printed["rank"], printed["shared_by"]) == (None, [0, 1, 2, 3])
-    assert "4 ranks, every step" in text.render(report)
+    assert "ranks 0, 1, 2, 3, every step" in text.render(report)
 
 
 @pytest.mark.parametrize("changes", [{"scale": slow_gpu}, {"stall": stalls}])
@@ -109,3 +109,20 @@ def test_tables_give_what_their_traces_do(tmp_path, changes):
     of_tables = make_report([tmp_path / "tables"])
     assert (found(of_tables), of_tables.findings[0].title) == (found(of_traces), of_traces.findings[0].title)
     assert [run.device for run in of_tables.runs] == [run.device for run in of_traces.runs]
+
+
+def test_a_rank_that_is_a_little_late_in_every_step(tmp_path):
+    report = report_of(tmp_path, made_up_step(), steps=5, stall=lambda rank, _: 15_000 * (rank == 1))
+    assert found(report) == [("straggler", 1)]
+    assert "The host then launched nothing for 15 ms" in report.findings[1].message
+
+
+def test_a_wait_for_most_of_the_ranks_is_not_taken_for_a_transfer(tmp_path):
+    (finding,) = report_of(tmp_path, made_up_step(), steps=4, scale=lambda rank, _: 1.3 if rank else 1).findings
+    assert (finding.rank, "no slower GPUs" in finding.advice) == (0, True)
+
+
+def test_a_rank_with_other_step_numbers_is_said_to_be_left_out(tmp_path):
+    path = replay(tmp_path, made_up_step(), steps=3) / "rank2.json"
+    path.write_text(path.read_text().replace("ProfilerStep#", "ProfilerStep#10"))
+    assert any(note.startswith("rank 2: Its steps have other numbers") for note in make_report([tmp_path]).all_notes())

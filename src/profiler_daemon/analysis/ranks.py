@@ -48,6 +48,10 @@ class Ranks:
         )
         self.step = peers(self.matrix(lambda steps: steps.durs)) if len(self.numbers) else np.zeros(0)
 
+    @property
+    def left_out(self) -> list[Run]:
+        return [run for index, run in enumerate(self.runs) if not (self._places and self._places[index][1].any())]
+
     def _places_of(self, run: Run) -> tuple[Ints, Mask]:
         """The column of each of its steps, and which have one."""
         places = np.searchsorted(self.numbers, run.steps.numbers).clip(0, len(self.numbers) - 1)

@@ -15,11 +15,20 @@ from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.formats.arrays import Mask
 
 
+class Peers(NamedTuple):
+    """Of all ranks' usual steps."""
+
+    least_exposed_us: float  # In collectives with no compute beside them.
+    most_kernel_us: float
+    has_stages: bool  # Whether some run different kernels.
+
+
 class Calls(NamedTuple):
     """The calls that a cause blames, by what was called and from where."""
 
     counts: Tally[tuple[str, Place | None]]
     times: Tally[tuple[str, Place | None]]
+    meanwhile: Tally[str]  # The long idle stretches after them, by what the host was in.
 
 
 @dataclass(eq=False)
@@ -40,8 +49,7 @@ class Run:
     notes: list[str] = field(default_factory=list)  # What weakens the answer.
     lost_steps: int | None = None  # Only a recording says.
     is_cut_short: bool = False
-    is_compared: bool = False  # With other ranks.
-    longest_stage_us: float = 0  # If its job's ranks run different kernels: the most that any take in a step.
+    peers: Peers | None = None  # If its job's other ranks have kernels too.
     group: str = ""  # Its job and capture in words, if a report has several.
 
     def unix_ns(self, time: float) -> float:
@@ -89,7 +97,12 @@ class Finding:
     @property
     def whose(self) -> str:
         of_group = f" of {self.run.group}" * bool(self.run.group)
-        return f"{len(self.shared_by):,} ranks{of_group}" if self.is_of_job else self.run.label
+        ranks = (
+            f"ranks {', '.join(map(str, self.shared_by))}"
+            if len(self.shared_by) <= 4
+            else f"{len(self.shared_by):,} ranks"
+        )
+        return ranks + of_group if self.is_of_job else self.run.label
 
     @property
     def total_us(self) -> float:

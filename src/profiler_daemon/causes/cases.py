@@ -39,6 +39,8 @@ class Comparison:
         steps, included, usual_us = self.steps, self.included, self.usual_us
         if (part := cause.time(steps)) is None or part.max() < LEAST_SHARE * usual_us / 2:
             return
+        if cause.is_normal_at_start and "may_be_start_up" in steps.measures:
+            return
         base, extra = level(part, self.usual), self.excess[cause.name]
         others = [each for name, each in self.causes.items() if name in steps.parts and each is not cause]
         faults = [steps.parts[each.name] for each in others if not (each.is_work or each.is_waiting_for_ranks)]

@@ -88,6 +88,7 @@ class Cause:
     is_noisy: ClassVar[bool] = (
         False  # Healthy runs have a little of it in a few steps, so it must be strong in several.
     )
+    is_normal_at_start: ClassVar[bool] = False  # It is no finding in a trace that may show only a job's start.
     differs_between_ranks: ClassVar[bool] = False  # Equal ranks have unequal amounts of it.
 
     # What kind of time it is.

@@ -27,11 +27,16 @@ class Communication(Cause):
         evidence = [f"They ran for {duration(whole)} a step, and compute hid {hidden:.0%} of that."]
         if device and (kernel := next((each for each in device.kernels if each.collective), None)):
             evidence.append(f"The longest is {kernel.name.partition('(')[0]}.")
-        if not (facts.run.is_compared or facts.run.longest_stage_us):
+        if (peers := facts.run.peers) is None:
             evidence.append("That includes any wait for a late rank, which a report on all ranks would show.")
-        if (longer := facts.run.longest_stage_us - facts.of("kernel_us")) >= facts.extra / 2:
-            evidence.append(f"Ranks that run other kernels compute for {duration(longer)} longer.")
-            advice = "Balance the work, as by moving layers off a pipeline's longest stage."
+        if peers and (longer := peers.most_kernel_us - facts.of("kernel_us")) >= facts.extra / 2:
+            evidence.append(f"Much of it is a wait for ranks whose kernels take up to {duration(longer)} longer.")
+            stages = "Balance the work, as by moving layers off a pipeline's longest stage."
+            advice = stages if peers.has_stages else "Check that those ranks have no more work, and no slower GPUs."
+        elif peers and facts.case.is_steady and peers.least_exposed_us <= facts.extra / 2:
+            least = duration(peers.least_exposed_us)
+            evidence.append(f"The last rank to join them spends only {least} there, so the rest is a wait for it.")
+            advice = "Even out what the ranks do before each collective, and check that they begin a step together."
         elif not facts.case.is_steady:
             advice = "Look for a late rank, or for other traffic on the network in those steps."
         elif hidden >= _WELL_HIDDEN:

@@ -5,7 +5,7 @@ import numpy as np
 from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.device.stalls import Stall, Stalls
 from profiler_daemon.analysis.profile import KIND
-from profiler_daemon.analysis.wording import counted_noun, listed
+from profiler_daemon.analysis.wording import counted_noun, duration, listed
 from profiler_daemon.causes.cause import Words
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.causes.stall_cause import StallCause
@@ -30,7 +30,13 @@ class DeviceSync(StallCause):
     def describe(self, facts: Facts) -> Words:
         blamed, total = self.blamed(facts), facts.of(self.count)
         after = listed([words for _, words in blamed]) or f"{counted_noun(total, 'call')} that waited for it"
-        return Words(f"The GPU ran dry after {after}", [], _advice(blamed[0][0] if blamed else _ITEM, total))
+        evidence, advice = [], _advice(blamed[0][0] if blamed else _ITEM, total)
+        calls = facts.run.calls.get(self.name)
+        if calls and (long := float(calls.meanwhile.means(facts.case.chosen).sum())) >= facts.extra / 2:
+            place = next((name for name, _ in facts.shares(calls.meanwhile)), "")
+            evidence = [f"The host then launched nothing for {duration(long)}{f', in {place}' * bool(place)}."]
+            advice += " Or move the work that follows it off the training thread."
+        return Words(f"The GPU ran dry after {after}", evidence, advice)
 
 
 def _name(op: str, call: str, copy: float) -> str:

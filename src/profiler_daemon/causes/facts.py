@@ -8,7 +8,7 @@ from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.analysis.steps import level
 from profiler_daemon.analysis.tally import K, Tally
-from profiler_daemon.analysis.wording import listed, signed
+from profiler_daemon.analysis.wording import duration, listed, signed
 from profiler_daemon.causes.cases import Case
 from profiler_daemon.causes.cause import Cause
 from profiler_daemon.formats.arrays import Floats, Mask
@@ -109,7 +109,10 @@ class Facts:
     def worst(self) -> str:
         """A mean would hide it."""
         row = int(np.where(self.case.chosen, self.case.extra, -np.inf).argmax())
-        if self.case.is_steady or (most := self.case.extra[row]) < 3 * self.extra:
+        least, most = self.case.extra[self.case.chosen].min(), self.case.extra[row]
+        if self.case.is_steady:
+            return f"It varies from {duration(least)} to {duration(most)} a step." * bool(most - least > self.extra)
+        if most < 3 * self.extra:
             return ""
         return f"The worst was step {self.run.steps.numbers[row]}, at {signed(most)}."
 

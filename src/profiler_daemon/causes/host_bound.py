@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from profiler_daemon.analysis.device.activity import Activity
+from profiler_daemon.analysis.device.timeline import LONG_GAP_US
 from profiler_daemon.analysis.moments import LOADER, RUNNING
 from profiler_daemon.analysis.op_times import Hits
 from profiler_daemon.analysis.slices import Cover, Slices
@@ -14,7 +15,6 @@ from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts, sentence
 from profiler_daemon.formats.arrays import Floats
 
-_LONG_GAP_US = 2000  # No op takes this long to launch its kernel.
 _OP_US, _FRAME_US = 0.6, 0.8  # About what the profiler costs the host for each.
 _WORTH_A_NOTE = 0.15  # Of the idle time, which must be as much of the step.
 
@@ -22,9 +22,9 @@ _WORTH_A_NOTE = 0.15  # Of the idle time, which must be as much of the step.
 class HostBound(Cause):
     name, title, colour = "host_bound", "GPU waiting for the host", "#e8590c"
     steady_share = steady_share_on_device = 0.15
-    is_work = is_on_cpu = True
+    is_work = is_on_cpu = is_normal_at_start = True
     place_parts = ("on_cpu", "unmeasured")
-    columns = {name: name for name in ("long_gaps", "long_gaps_us")}
+    columns = {name: name for name in ("long_gaps", "long_gaps_us", "may_be_start_up")}
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
         if not (device := inputs.device):
@@ -33,17 +33,17 @@ class HostBound(Cause):
             inputs.notes.append(
                 f"{device.why_not_steady} So its GPU's idle time is no finding. Trace some later steps."
             )
-            return None
+            steps.measures["may_be_start_up"] = np.ones(len(steps))
         steps.move(self.name, steps.part("on_cpu"), "on_cpu")
         steps.move(self.name, steps.part("unmeasured") - steps.measure("unknown_idle_us"), "unmeasured")
         middles, lengths = _long_gaps(device)
         for name, values in (("long_gaps", np.ones(len(lengths))), ("long_gaps_us", lengths)):
             steps.measures[name] = device.steps.sums(middles, values)
-        inputs.notes += _overhead(steps, device)
+        inputs.notes += () if device.why_not_steady else _overhead(steps, device)
         return inputs.hits_of(RUNNING)
 
     def describe(self, facts: Facts) -> Words:
-        steps, where = facts.run.steps, [facts.mostly_at(), sentence("The costliest ops: {}.", listed(facts.ops))]
+        steps, where = facts.run.steps, [facts.mostly_at(), sentence("The host was longest in {}.", listed(facts.ops))]
         gaps, in_gaps = (facts.of(name) - facts.usual(steps.measure(name)) for name in ("long_gaps", "long_gaps_us"))
         if in_gaps > facts.extra / 2:
             stretches = counted_noun(gaps, "long stretch", "long stretches")
@@ -55,7 +55,7 @@ class HostBound(Cause):
         if kernels > 5 * launches:
             advice = "CUDA graphs are in use. Capture more of the step in them, or use a larger batch."
         else:
-            advice = "Fuse them with torch.compile or replay them as CUDA graphs, or use a larger batch."
+            advice = "Fuse the kernels with torch.compile or replay them as CUDA graphs, or use a larger batch."
         return Words(
             f"The GPU waited for the host to launch {counted_noun(kernels, 'kernel')} of {each} on average",
             where,
@@ -68,7 +68,7 @@ def _long_gaps(device: Activity) -> tuple[Floats, Floats]:
     idle, ops = device.timeline.idle.on_host, device.timeline.trace.ops.only()
     others = Slices.joined([ops[ops.named(device.names, LOADER.match)], device.stalls.calls, device.stalls.aftermath])
     lengths = idle.durs - Cover(others).time(idle.starts, idle.ends)
-    return (idle.starts + idle.durs / 2)[lengths >= _LONG_GAP_US], lengths[lengths >= _LONG_GAP_US]
+    return (idle.starts + idle.durs / 2)[lengths >= LONG_GAP_US], lengths[lengths >= LONG_GAP_US]
 
 
 def _overhead(steps: Steps, device: Activity) -> Iterator[str]:

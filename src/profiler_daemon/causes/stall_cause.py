@@ -6,6 +6,8 @@ import numpy as np
 
 from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.device.stalls import Stall, Stalls
+from profiler_daemon.analysis.device.timeline import LONG_GAP_US
+from profiler_daemon.analysis.frames import Frames
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.op_times import Hits
 from profiler_daemon.analysis.places import Place
@@ -24,6 +26,7 @@ class StallCause(Cause):
     kind: ClassVar[Stall]
     count: ClassVar[str]  # The measure that counts its calls.
     steady_share = 0.1
+    is_normal_at_start = True
     is_on_cpu = True  # A thread that waits for a GPU spins.
 
     def call_names(self, device: Activity, stalls: Stalls) -> list[str]:
@@ -41,8 +44,6 @@ class StallCause(Cause):
     def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
         if not (device := inputs.device) or not inputs.ops:
             return None
-        if device.why_not_steady:
-            steps.move("unmeasured", self.idle_time(steps), self.name)
         stalls = device.stalls.of_kind(self.kind)
         return inputs.ops.hits_by_name(
             device.host_steps.holding(stalls.calls.starts), device.ops_of(stalls.calls), stalls.cost
@@ -58,7 +59,8 @@ class StallCause(Cause):
         indices = np.array([keys.setdefault(pair, len(keys)) for pair in pairs], np.int64)
         rows = device.host_steps.holding(stalls.calls.starts)
         amounts = (np.ones(len(rows)), stalls.cost)
-        return Calls(*(Tally.of(list(keys), rows, indices, each) for each in amounts))
+        counts, times = (Tally.of(list(keys), rows, indices, each) for each in amounts)
+        return Calls(counts, times, _meanwhile(device, stalls, inputs.frames))
 
     def places(self, inputs: Inputs) -> Tally[Place] | None:
         """Of the calls, and not of the idle time after them."""
@@ -79,3 +81,14 @@ class StallCause(Cause):
             for (name, place), share in shares[:_MOST_CALLS]
             if share >= min(_LEAST_CALL_SHARE, shares[0][1])
         ]
+
+
+def _meanwhile(device: Activity, stalls: Stalls, frames: Frames) -> Tally[str]:
+    idle = device.timeline.idle.on_host
+    idle = idle[(idle.durs >= LONG_GAP_US) & (stalls.aftermath.holding(idle.starts + idle.durs / 2) >= 0)]
+    middles = idle.starts + idle.durs / 2
+    places = [str(frames.places[index]) if index >= 0 else "" for index in frames.at(middles).tolist()]
+    keys, indices = np.unique(
+        [place or name for place, name in zip(places, device.ranges_at(middles), strict=True)], return_inverse=True
+    )
+    return Tally.of(keys.tolist(), device.steps.holding(middles), indices, idle.durs)

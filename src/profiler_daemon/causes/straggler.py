@@ -15,7 +15,7 @@ from profiler_daemon.causes.cause import Cause
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.formats.arrays import Floats
 
-_LEAST_LEAD = 0.2  # Of the step.
+_LEAST_LEAD, _LEAST_LEAD_ON_DEVICE = 0.2, 0.1  # Of the step. GPUs keep a steadier pace than CPUs.
 _LEAST_ALONE = 100_000  # Microseconds, for one step that doubled.
 _LEAST_WITHOUT_CAUSE = 0.4  # Of the step. Equal machines differ by less.
 _NEAR_THE_LATEST = 0.6
@@ -29,7 +29,9 @@ class Straggler(Cause):
     def across_ranks(self, ranks: Ranks, causes: Mapping[str, Cause]) -> Iterator[Finding]:
         """Each straggler, followed by the cause on its host. The others' waits for it become this part."""
         (leads, carried), step, words = ranks.leads(), ranks.step, _Words(ranks, causes)
-        leads *= (leads >= _LEAST_LEAD * step) & (leads >= _NEAR_THE_LATEST * leads.max(axis=0))
+        leads *= (leads >= (_LEAST_LEAD_ON_DEVICE if ranks.has_kernels else _LEAST_LEAD) * step) & (
+            leads >= _NEAR_THE_LATEST * leads.max(axis=0)
+        )
         totals, alone = leads.sum(axis=1), (leads >= np.fmax(step / 2, _LEAST_ALONE)).any(axis=1)
         is_late = alone | ((totals >= LEAST_SHARE * np.nansum(step)) & (totals > 0))
         found = []

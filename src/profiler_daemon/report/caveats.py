@@ -6,6 +6,7 @@ import numpy as np
 
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.device.activity import Activity
+from profiler_daemon.analysis.device.timeline import LAUNCH
 from profiler_daemon.analysis.profile import Profile
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.step_totals import has_pool
@@ -16,6 +17,7 @@ from profiler_daemon.records import SHED
 
 _BUSY = 0.85  # A device that is busier leaves nothing on the host to explain.
 _MUCH_QUEUED = 0.15
+_LEAST_SKEW_US = 50
 
 
 def of_trace(profile: Profile, steps: Steps, has_states: bool) -> Iterator[str]:
@@ -43,17 +45,19 @@ def of_recording(steps: Steps) -> Iterator[str]:
 def _of_device(steps: Steps, device: Activity) -> Iterator[str]:
     timeline, total = device.timeline, max(steps.durs.sum(), 1e-9)
     if (unknown := steps.measure("unknown_idle_us").sum() / total) > WORTH_SAYING:
-        lacks = (
-            f"the kernels of {len(timeline.lost):,} launches"
-            if len(timeline.lost)
-            else "the calls that launched kernels"
-        )
+        lacks = "the calls that launched kernels, or the ids that tie them"
+        if len(timeline.lost) and timeline.is_launched.any():
+            lacks = f"the kernels of {len(timeline.lost):,} launches"
         yield f"The trace lacks {lacks}, so nothing says what the GPU did for {unknown:.0%} of the time."
     if (queued := steps.part("device_queued").sum() / total) > _MUCH_QUEUED:
         yield (
             f"For {queued:.0%} of the time, work was queued and the GPU ran none. That is the gaps between very short "
-            "kernels, another process on the same GPU, or kernels that the trace lacks."
+            "kernels, another process on the same GPU, kernels that the trace lacks, "
+            "or a clock that is ahead of the host's."
         )
+    if timeline.skew > _LEAST_SKEW_US:
+        skew = wording.duration(timeline.skew)
+        yield f"Kernels start before their launches, so the GPU's times were moved {skew} later."
     if (count := len({timeline.trace.threads[each][0] for each in np.unique(timeline.work.threads).tolist()})) > 1:
         yield f"It used {count} GPUs. They count as one, which is busy while any of them is."
 
@@ -76,6 +80,8 @@ def of_run(run: Run, inputs: Inputs) -> Iterator[str]:
         yield from _of_device(run.steps, inputs.device)
     elif run.steps.has_unseen_device:
         yield from _of_unseen_device(run.steps)
+    if (trace := inputs.profile.trace) and not inputs.device and trace.calls.named(trace.names, LAUNCH.match).any():
+        yield "It has launches and no GPU kernels, as when CUPTI fails or only counts. Nothing says what the GPU did."
     if (coverage := inputs.profile.coverage) is None:
         return
     if shed := coverage.lost.get(SHED):

@@ -11,6 +11,7 @@ from profiler_daemon.causes import PARTS
 _MOST_JOBS = 4
 _MOST_KERNELS, _MOST_COPIES = 5, 3
 _LONGEST_OP = 40
+_LEAST_RATED_BYTES = 64 * 1024  # A smaller copy takes as long whatever its size.
 _LEAST_REASON = 0.01
 
 
@@ -27,9 +28,12 @@ def summary(runs: list[Run], width: int) -> Iterator[str]:
         if ranks[-1][1].busy_share - ranks[0][1].busy_share >= _LEAST_REASON:
             least, most = (f"{each.busy_share:.0%} (rank {its.identity.rank})" for its, each in (ranks[0], ranks[-1]))
             line += f" That is the median of {len(ranks):,} ranks, from {least} to {most}."
+        exposures = [each.exposed_communication_share for _, each in ranks]
         if device.communication_share:
             whole, exposed = device.communication_share, device.exposed_communication_share
             line += f" Collectives {whole:.0%}, and {exposed:.0%} with no compute beside them."
+            if max(exposures) - min(exposures) >= 5 * _LEAST_REASON:
+                line += f" On the other ranks that is {min(exposures):.0%} to {max(exposures):.0%}."
         yield ""
         yield from textwrap.wrap(line, width, subsequent_indent="  ")
         reasons = [
@@ -50,9 +54,9 @@ def _costliest(device: DeviceSummary, steps: int, width: int) -> Iterator[str]:
         room = max(width - len(start) - len(ending), 12)
         return start + (name if len(name) <= room else f"{name[: room - 3]}...") + ending
 
-    yield f"{'A step':>10} {'Calls':>7}  Kernel or copy"
+    yield f"{'Per step':>10} {'Calls':>7}  Kernel or copy"
     for kernel in device.kernels[:_MOST_KERNELS]:
-        op = (kernel.op or "").rpartition(": ")[2]  # Autograd's nodes have a long prefix.
+        op = (kernel.op or "").removeprefix("autograd::engine::evaluate_function: ")
         yield row(
             kernel.total_us,
             kernel.calls,
@@ -60,5 +64,6 @@ def _costliest(device: DeviceSummary, steps: int, width: int) -> Iterator[str]:
             f", in {op}" * (0 < len(op) <= _LONGEST_OP),
         )
     for copies in device.copies[:_MOST_COPIES]:
-        rate = f", at {wording.bandwidth(copies.bytes_per_second)}" if copies.bytes_per_second else ""
+        is_large = (copies.bytes or 0) >= _LEAST_RATED_BYTES * copies.calls
+        rate = f", at {wording.bandwidth(copies.bytes_per_second)}" if copies.bytes_per_second and is_large else ""
         yield row(copies.total_us, copies.calls, copies.name, rate)

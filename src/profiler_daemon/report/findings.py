@@ -1,17 +1,13 @@
 """A report's findings: from each run and from each set of ranks, with lines that add up, the largest first."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from profiler_daemon.analysis import wording
-from profiler_daemon.analysis.device.stages import split_stages
-from profiler_daemon.analysis.ranks import Ranks
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.causes import CAUSES
 from profiler_daemon.causes.cases import Comparison
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.formats.arrays import Mask
+from profiler_daemon.report.across_ranks import find_across
 from profiler_daemon.report.shared_findings import merge_shared
 
 _LEAST_LISTED = 0.01  # Of a step. A cause that cost it less, and is no finding, is left in the remainder.
@@ -19,7 +15,7 @@ _LEAST_LISTED = 0.01  # Of a step. A cause that cost it less, and is no finding,
 
 def find_all(runs: list[Run], groups: list[list[Run]]) -> list[Finding]:
     """`groups` holds the ranks of each capture. What comparing them has said of a run is not said again."""
-    across = [finding for ranks in groups for finding in _across([run for run in ranks if len(run.steps)])]
+    across = [finding for ranks in groups for finding in find_across([run for run in ranks if len(run.steps)])]
     found = list(across)
     for run in (run for run in runs if len(run.steps)):
         comparison, said = Comparison(run.steps, CAUSES), [each for each in across if each.run is run]
@@ -32,39 +28,6 @@ def find_all(runs: list[Run], groups: list[list[Run]]) -> list[Finding]:
         _add_up([*said, *own], comparison)
         found += own
     return merge_shared(found, groups)
-
-
-def _across(runs: list[Run]) -> Iterator[Finding]:
-    stages = split_stages(runs) if all(run.steps.has_kernels for run in runs) else [runs]
-    if len(stages) > 1:
-        note, longest = _unlike(stages), max(map(_compute, stages))
-        for run in runs:
-            run.notes.append(note)
-            run.longest_stage_us = longest
-    for stage in (each for each in stages if len(each) > 1):
-        ranks = Ranks(stage, [name for name, cause in CAUSES.items() if cause.is_waiting_for_ranks])
-        for run in stage:
-            run.is_compared = True
-        for cause in CAUSES.values() if len(ranks.numbers) else ():
-            for finding in cause.across_ranks(ranks, CAUSES):
-                finding.is_across_ranks = True
-                yield finding
-
-
-def _unlike(stages: list[list[Run]]) -> str:
-    def told(stage: list[Run]) -> str:
-        more = f" and {len(stage) - 1:,} more" * (len(stage) > 1)
-        return f"{wording.duration(_compute(stage))} on rank {stage[0].identity.rank}{more}"
-
-    least, most = told(min(stages, key=_compute)), told(max(stages, key=_compute))
-    return (
-        f"The ranks run {len(stages):,} different sets of kernels, as a pipeline's stages do, so only those with the "
-        f"same are compared. A step's kernels take from {least} to {most}. The longest sets the pace."
-    )
-
-
-def _compute(stage: list[Run]) -> float:
-    return float(np.median(stage[0].steps.measure("kernel_us")))
 
 
 def _of_run(run: Run, comparison: Comparison) -> list[Finding]:

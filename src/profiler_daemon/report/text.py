@@ -37,15 +37,21 @@ def render(report: Report) -> str:
     if len(shared) > _MOST_FINDINGS:
         lines += ["", f"{len(shared) - _MOST_FINDINGS:,} smaller findings are left out. See --json."]
     if not report.findings:
-        is_sure = all(len(run.steps) and run.step_source != WHOLE_TRACE for run in report.runs)
-        healthy = "No finding: no step stands out, and no cause weighs on all of them."
-        lines += ["", healthy if is_sure else "No finding, but without steps there is little to compare."]
+        lines += ["", _no_finding(report.runs)]
     lines += device_text.summary(report.runs, width)
     if notes := report.all_notes():
         lines.append("")
         for note in notes[:_MOST_FINDINGS]:
             lines += textwrap.wrap(printable(note), width, initial_indent="Note: ", subsequent_indent=" " * 6)
     return "\n".join(map(printable, lines))
+
+
+def _no_finding(runs: list[Run]) -> str:
+    if not all(len(run.steps) and run.step_source != WHOLE_TRACE for run in runs):
+        return "No finding, but without steps there is little to compare."
+    if any("may_be_start_up" in run.steps.measures for run in runs):
+        return "No finding, but there is too little work to judge."
+    return "No finding: no step stands out, and no cause weighs on all of them."
 
 
 def _overviews(runs: list[Run]) -> Iterator[str]:
@@ -131,4 +137,6 @@ def _can_join(group: list[Finding], other: Finding) -> bool:
 
 def _row(size: str, message: str, width: int) -> list[str]:
     first = f"{size:>{_INDENT - 2}}  "
-    return textwrap.wrap(printable(message), width, initial_indent=first, subsequent_indent=" " * _INDENT)
+    return textwrap.wrap(
+        printable(message), width, initial_indent=first, subsequent_indent=" " * _INDENT, break_on_hyphens=False
+    )

@@ -9,6 +9,7 @@ from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE, Marked
 from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.chrome.device_work import Work
+from profiler_daemon.formats.chrome.events import STEP_PREFIX
 
 _FEWEST_KERNELS = 30  # Unless it has three steps.
 _ONE_STRETCH = 1 / 3  # Of the idle time of a trace that has no steps.
@@ -49,6 +50,13 @@ class Activity:
                 names = np.append(ops.names, -1)[ops.holding(calls.starts[mine])]
                 found[mine] = np.where(names >= 0, names, found[mine])
         return found
+
+    def ranges_at(self, times: Floats) -> list[str]:
+        """The innermost range of the job's own that the stepping thread was in at each time, or an empty name."""
+        ops = self.timeline.trace.ops.only(IS_RANGE)
+        ranges = ops[(ops.threads == self.thread) & (ops.column(IS_RANGE) > 0)]
+        ranges = ranges[~ranges.named(self.names, lambda name: name.startswith(STEP_PREFIX))]
+        return [self.names[ranges.names[index]] if index >= 0 else "" for index in ranges.innermost(times).tolist()]
 
     def kernel_time_in(self, ops: Slices) -> Floats:
         """How long the work that each op launched took, children included. The ops are sorted."""

@@ -12,6 +12,7 @@ from profiler_daemon.formats.chrome.device_work import Work
 
 HOST_COPIES = (Work.COPY_TO_DEVICE, Work.COPY_TO_HOST)
 LAUNCH = re.compile(r"(cuda|cu|hip)\w*(Launch\w*Kernel|GraphLaunch)")
+LONG_GAP_US = 2000  # No op takes this long to launch its kernel.
 _LONGEST_LAUNCH_US = 500  # An idle device starts a kernel far sooner. After longer, it had work from before the trace.
 
 
@@ -32,6 +33,10 @@ class Timeline:
         self.calls, self.work = _in_order(own if len(own) else trace.calls), _in_order(trace.kernels)
         self.launches = _launches(self.work, self.calls)  # For each piece of work: its call, or -1.
         self.is_launched: Mask = self.launches >= 0
+        lags = (self.work.starts - np.append(self.calls.starts, 0)[self.launches])[self.is_launched]
+        # No kernel starts before its launch, so if many seem to, the device's clock is behind the host's.
+        self.skew = max(-float(np.quantile(lags, 0.02, method="lower")), 0) if len(lags) else 0.0
+        self.work.starts, self.work.ends = self.work.starts + self.skew, self.work.ends + self.skew
         # Correlation ids rise, so work with a lower one than any call's was launched before the trace began.
         first_id = np.nanmin(self.calls.column(CORRELATION), initial=np.inf) if self.is_launched.any() else -np.inf
         self.launched_at = np.where(self.work.column(CORRELATION) < first_id, -np.inf, self.work.starts)

@@ -66,6 +66,7 @@ def _finding(finding: Finding, runs: list[Run], owner: int | None, is_detailed: 
         "cause": text(finding.cause),
         "headline": wording.headline(finding),
         "size": wording.size(finding),
+        "within": finding.within and text(finding.within.title),
         "title": text(finding.title, _SENTENCE),
         "evidence": _lines(finding.evidence),
         "others": [f"{size} {title}" for size, title in other_lines(finding)],

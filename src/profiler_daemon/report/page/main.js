@@ -53,7 +53,7 @@ function card(finding) {
   const size = element(
     "div", {},
     element("p", { className: "size" }, finding.size),
-    element("p", { className: "caption" }, "per step"),
+    element("p", { className: "caption" }, finding.within ? `per step, as a part of: ${finding.within}` : "per step"),
     isPlaced && element("button", {}, "Show steps"),
   );
   const hit = finding.ops.map(name => element("code", {}, name));
