@@ -24,7 +24,7 @@ _MUTE = (
     "There are counters and thread states only."
 )
 _HOW_TO_GET_OPS = (
-    "There are counters and thread states only. To get ops, call profiler_daemon.attach() in the job, "
+    "There are counters and thread states, and no ops. To get ops, call profiler_daemon.attach() in the job, "
     "start it with `profiler-daemon run`, or start it with KINETO_USE_DAEMON=1."
 )
 _STAGES = ("", "waiting", "running", "saving")

@@ -10,6 +10,8 @@ STEP = declare("step", "Step", "step", "span", "process")
 STEPS_AROUND = declare("steps_around", "Step outside the capture", "step", "span", "process")
 PYTHON_GC = declare("python_gc", "Python GC", "generation", "span", "process")
 PYTHON_STACK = declare("python_stack", "Python stack", "", "span", "process")
+OWN_THREADS = "profiler-daemon"  # Begins the name of each of our threads in a job.
+STACK_RATE, MOST_STACK_RATE = 100, 1000  # Samples a second.
 STEP_DETAILS = (
     "on_cpu_us",
     "runnable_us",
@@ -88,6 +90,12 @@ def identity_note(pid: int, identity: Record) -> Record:
     return {"type": "note", "source": "client", "pid": pid} | {
         key: each for key, each in known.items() if each is not None
     }
+
+
+def stack_rate(order: Record) -> int:
+    """An order of a release that knew no stacks has none."""
+    rate = order.get("stack_rate")
+    return min(max(rate, 0), MOST_STACK_RATE) if isinstance(rate, int) else STACK_RATE
 
 
 def worker_name(rank: int | None, host: str) -> str:

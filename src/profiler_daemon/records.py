@@ -27,6 +27,10 @@ ON_CPU, RUNNABLE, BLOCKED = range(3)
 WAITS_WATCHED, WAKE_UP, WOKEN_BY, HELD_BY = "waits_watched", "wake_up", "woken_by", "held_by"
 WAIT_REASONS = ("disk", "futex", "pipe or socket", "timer", "other")
 
+# What a sampled Python thread was doing, and a flag beside that.
+STACK_STATES = ("running", "gil", "lock", "sleep", "pipe", "socket", "poll", "child", "disk", "stopped", "other")
+HOLDS_GIL = 128
+
 SHED = "threads"  # The source of the gaps that count threads that were not followed, and not samples.
 FOREVER = 1 << 62  # The end of a gap that never closes.
 MARK_PREFIX = "profiler_daemon::sync"  # Begins the name of each sync mark in a trace.

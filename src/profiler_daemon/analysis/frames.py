@@ -1,6 +1,7 @@
 """Where in its code a thread was at each moment, from the Python calls of a trace that was taken `with_stack`."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class Frames:
         frames = trace.frames[trace.frames.threads == thread]
         matches = {name: _FRAME.fullmatch(trace.names[name]) for name in np.unique(frames.names).tolist()}
         found = {name: Place(each[3], each[1], int(each[2])) for name, each in matches.items() if each}
+        self._all, self._frames = found, frames
         found = {name: place for name, place in found.items() if not is_library(place.file)} or found
         self.places, indices = list(found.values()), np.full(len(trace.names), -1)
         indices[list(found)] = np.arange(len(found))
@@ -28,6 +30,10 @@ class Frames:
         edges = np.unique(np.concatenate([frames.starts, frames.ends, cuts]))
         names = np.append(indices[frames.names], -1)[frames.innermost(edges[:-1] + np.diff(edges) / 2)]
         self.pieces = Slices(edges[:-1], edges[1:], names, np.full(len(names), thread))[names >= 0]
+
+    def spans(self, test: Callable[[Place], object]) -> Slices:
+        """The calls, of any code, whose places pass."""
+        return self._frames[np.isin(self._frames.names, [name for name, place in self._all.items() if test(place)])]
 
     def at(self, times: Floats) -> Ints:
         """Indices into `places`, or -1."""

@@ -14,23 +14,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profiler_daemon.analysis import sampled
+from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.device.stalls import Stall
-from profiler_daemon.analysis.frames import Frames
 from profiler_daemon.analysis.places import Place
-from profiler_daemon.analysis.profile import IS_RANGE, Profile, Role, Trace
+from profiler_daemon.analysis.profile import IS_RANGE, Profile, Role
 from profiler_daemon.analysis.slices import Grid, Slices
 from profiler_daemon.analysis.states import Shares, States, total_time
-from profiler_daemon.analysis.step_marks import Marked
+from profiler_daemon.analysis.step_marks import LOADER
 from profiler_daemon.analysis.steps import COPYING, ON_DISK, RUNNABLE
 from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.analysis.traced import Traced
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 
 RUNNING = "running"  # Of ops: the time on a CPU, or in a state that is not known.
 
 _SYNC = re.compile(r".*Synchronize|(cuda|hip|cu)Memcpy(2D|3D|DtoH|HtoD|DtoD|WithStream)?(_v2)?$")
 _COLLECTIVE_RANGE = re.compile(r"(gloo|mpi|ucc):")
-LOADER = re.compile(r"enumerate\(DataLoader\)#")
 # The part for each of a device's layers.
 _DEVICE_PARTS = {
     "kernels": "device",
@@ -52,21 +53,13 @@ class Split(NamedTuple):
     parts: dict[str, Floats]  # For each step. They add up to its length.
     measures: dict[str, Floats]  # For each step. They are only evidence.
     of_ops: dict[str, Floats]  # For each op of the stepping process, children included. One that is absent is zero.
-    places: dict[str, Tally[Place]]  # For each part: where in its code the stepping thread was.
+    places: dict[str, Tally[Site]]  # For each part and measure: where in its code the stepping thread was.
 
 
-def split_moments(
-    profile: Profile,
-    ops: Slices,
-    marked: Marked,
-    claim: Callable[["Moments"], None],
-    op_parts: Collection[str],
-    device: Activity | None,
-    frames: Frames,
-) -> Split:
-    """`ops` are the stepping process's. `op_parts` are the parts that are also wanted for each of them."""
-    job, found = _Job(profile, ops, marked, device, frames), Split({}, {}, {}, {})
-    places: dict[str, list[Tally[Place]]] = {}
+def split_moments(traced: Traced, claim: Callable[["Moments"], None], op_parts: Collection[str]) -> Split:
+    """`op_parts` are the parts that are also wanted for each op."""
+    job, found = _Job(traced), Split({}, {}, {}, {})
+    places: dict[str, list[Tally[Site]]] = {}
 
     def add(totals: dict[str, Floats], name: str, share: Floats, slices: Slices, places: Ints, size: int) -> None:
         if name not in totals:
@@ -76,44 +69,46 @@ def split_moments(
     for moments, step_places, op_places in job.windows():
         claim(moments)
         moments.finish()
-        steps = marked.steps.only()[step_places]
+        steps = traced.steps.only()[step_places]
         for totals, shares in ((found.parts, moments.parts), (found.measures, moments.measures)):
             for name, share in shares.items():
-                add(totals, name, share, steps, step_places, len(marked.steps))
+                add(totals, name, share, steps, step_places, len(traced.steps))
         running = moments.parts["on_cpu"] + moments.parts["unmeasured"]
         for name, share in (*moments.parts.items(), (RUNNING, running)):
             if (name in op_parts or name == RUNNING) and share.any():
-                add(found.of_ops, name, share, moments.ops, op_places, len(ops))
-        if len(pieces := moments.pieces):
-            rows = marked.steps.holding(pieces.starts + pieces.durs / 2)
-            for name, share in moments.parts.items():
-                if share.any():
-                    tally = Tally.of(frames.places, rows, pieces.names, moments.grid.time(share, pieces))
-                    places.setdefault(name, []).append(tally)
+                add(found.of_ops, name, share, moments.ops, op_places, len(traced.ops))
+        for name, tally in moments.tally_places():
+            places.setdefault(name, []).append(tally)
     return found._replace(places={name: Tally.joined(each) for name, each in places.items()})
 
 
 class _Job:
     """What the split needs of the whole profile."""
 
-    def __init__(self, profile: Profile, ops: Slices, marked: Marked, device: Activity | None, frames: Frames) -> None:
-        assert profile.trace is not None
-        self.trace: Trace = profile.trace
-        self.thread, self._steps = marked.thread, marked.steps
-        pid, tid = self.trace.threads[marked.thread]
+    def __init__(self, traced: Traced) -> None:
+        self.traced, self.trace, profile, ops = traced, traced.trace, traced.profile, traced.ops
+        self.thread, self._steps = traced.marked.thread, traced.steps
         self._ops = ops.only(IS_RANGE)
         self._spans = {each.name: profile.spans_of(each.name).only() for each in profile.spans}
         self._matches: dict[re.Pattern[str], Mask] = {}
-        self._groups = {"pieces": frames.pieces} | (_of_device(device) if device else {})
-        if not device:  # Without kernels, only these calls say that the device had work.
-            self._groups["syncs"] = self.named(self.trace.of_pid(self.trace.calls, pid).only(), _SYNC)
-        self.own = profile.states_of(pid, tid)
+        self._groups = {f"phase {name}": each for name, each in traced.phases.items()}
+        times = traced.code.samples.times
+        # The first gives each sample cells of its own.
+        self._groups["pieces"] = (
+            Slices.between(*[(times[1:] + times[:-1]) / 2] * 2) if len(times) else traced.code.frames.pieces
+        )
+        if traced.device:
+            self._groups |= _of_device(traced.device)
+        else:  # Without kernels, only these calls say that the device had work.
+            self._groups["syncs"] = self.named(self.trace.of_pid(self.trace.calls, traced.pid).only(), _SYNC)
+        self.own = profile.states_of(traced.pid, traced.tid)
         launchers = self._groups.get("on_host", Slices()).threads
         with_ops = np.union1d(ops.threads[ops.column(IS_RANGE) == 0], launchers[launchers >= 0]).tolist()
         self.others = {each: profile.states_of(*self.trace.threads[each]) for each in with_ops if each != self.thread}
         self.workers = [each.states for each in profile.threads_of(Role.DATALOADER_WORKER)]
         # A GPU job's ops only launch. Its busy threads are NCCL's, which spin and have no name of their own.
-        self.pool = [] if device else self._pool(profile, {self.trace.threads[each] for each in np.unique(ops.threads)})
+        threads = {self.trace.threads[each] for each in np.unique(ops.threads)}
+        self.pool = [] if traced.device else self._pool(profile, threads)
 
     def _pool(self, profile: Profile, with_ops: set[tuple[object, object]]) -> list[States]:
         """The threads that share the work of CPU ops. They have no ops of their own, and use much CPU."""
@@ -166,14 +161,17 @@ class Moments:
 
     def __init__(self, job: _Job, grid: Grid, ops: Slices, groups: dict[str, Slices], spans: dict[str, Slices]) -> None:
         self._job, self.grid, self.ops, self._groups, self._spans = job, grid, ops, groups, spans
-        self.pieces, self._zeros = groups["pieces"], np.zeros(len(grid.widths))
+        self.traced, self._zeros = job.traced, np.zeros(len(grid.widths))
+        self._wanted: list[tuple[str, Floats, str]] = []
         self.measures: dict[str, Floats] = {}
         own_ops = ops[ops.threads == job.thread]
-        self._computing = grid.within(own_ops[own_ops.column(IS_RANGE) == 0])
-        self.loading = grid.within(job.named(own_ops, LOADER))  # While the thread takes a batch.
+        self.computing = grid.within(own_ops[own_ops.column(IS_RANGE) == 0])
+        batches = job.named(own_ops, LOADER)
+        self.batches = batches[np.argsort(batches.starts)]
+        self.loading = grid.within(batches)  # While the thread takes a batch.
         # While it sleeps for torch_xla's device, or for a collective on the CPU. Work beside those goes on.
-        self._executing = self.during("xla_execute") * (1 - self._computing)
-        self._exchanging = self.during_ops(_COLLECTIVE_RANGE) * (1 - self._computing)
+        self._executing = self.during("xla_execute") * (1 - self.computing)
+        self._exchanging = self.during_ops(_COLLECTIVE_RANGE) * (1 - self.computing)
         self.awaiting_workers = self.loading * (1 - np.maximum(self._executing, self._exchanging))
         self.workers = self._any_of(job.workers)
         self._follow_waits(groups.get("syncs", Slices()))
@@ -186,6 +184,45 @@ class Moments:
     def during_ops(self, pattern: re.Pattern[str]) -> Floats:
         """1 within the ops and ranges, of any thread, whose names match."""
         return self.grid.within(self._job.named(self.ops, pattern))
+
+    def during_phase(self, name: str) -> Floats:
+        return self.grid.within(self._groups.get(f"phase {name}", Slices()))
+
+    def in_samples(self, chosen: Mask) -> Floats:
+        """1 in the moments that those of the stepping thread's samples stand for."""
+        found: Floats = np.append(chosen, False)[self._samples].astype(float)
+        return found
+
+    def in_code(self, test: Callable[[Place], object]) -> Floats:
+        """1 while the stepping thread's stack had a frame that passes."""
+        own = self.traced.code
+        if len(calls := own.frames.spans(test)) or not own.code:
+            return self.grid.within(calls)
+        return self.in_samples(own.through(test))
+
+    def time_between_ops(self) -> Floats:
+        """For each moment outside the stepping thread's ops, how long that stretch is. It is 0 in an op."""
+        stretches = np.cumsum(self.computing > 0)
+        outside = self.grid.widths * (self.computing == 0)
+        found: Floats = np.bincount(stretches, outside)[stretches] * (self.computing == 0)
+        return found
+
+    def measure(self, name: str, share: Floats, part: str) -> None:
+        """Makes a measure of that share of what the part has once all causes have claimed."""
+        self._wanted.append((name, share, part))
+
+    def tally_places(self) -> Iterator[tuple[str, Tally[Site]]]:
+        """For each part and measure."""
+        own, middles = self.traced.code, self.grid.edges[:-1] + self.grid.widths / 2
+        if not own.sites:
+            return
+        sites = np.append(own.samples.stacks, -1)[self._samples] if own.code else own.frames.at(middles)
+        rows = self.traced.steps.holding(middles)
+        firsts = np.flatnonzero(np.diff(sites, prepend=-2) | np.diff(rows, prepend=-2))
+        for name, share in (self.parts | self.measures).items():
+            if share.any():
+                amounts = np.add.reduceat(share * self.grid.widths, firsts)
+                yield name, Tally.of(own.sites, np.where(amounts > 0, rows[firsts], -1), sites[firsts], amounts)
 
     def in_stalls(self, kind: Stall) -> Floats:
         """1 within the calls of that kind that held the host up."""
@@ -217,6 +254,15 @@ class Moments:
         job, grid, ops = self._job, self.grid, self.ops
         on_cpu, runnable, disk, blocked = self._any_of(job.own)
         unknown = (1 - on_cpu - runnable - disk - blocked).clip(0)
+        self._samples = np.full(len(unknown), -1)
+        if (own := self.traced.code).code:
+            is_running, is_asleep = sampled.states_of_cells(grid, own.samples, own.interval)
+            on_cpu, blocked = on_cpu + unknown * is_running, blocked + unknown * is_asleep
+            self.measures["sampled_states_us"] = unknown * (is_running | is_asleep)
+            unknown = unknown * ~(is_running | is_asleep)
+            phases = (self.during_phase(name) * (index + 1) for index, name in enumerate(self.traced.phases))
+            contexts = (2 * sum(phases, self._zeros) + self.computing).astype(np.int64)
+            self._samples = sampled.sample_of_cells(grid, own.samples, own.interval, blocked + disk > 0.5, contexts)
         self._syncing = grid.within(syncs[syncs.threads == job.thread])
         for thread in job.others.keys() & {*np.unique(ops.threads).tolist(), *np.unique(syncs.threads).tolist()}:
             its_sync = grid.within(syncs[syncs.threads == thread])
@@ -226,9 +272,9 @@ class Moments:
             on_cpu, runnable, disk = on_cpu + led * theirs[0], runnable + led * theirs[1], disk + led * theirs[2]
             blocked = blocked - led * np.minimum(theirs.on_cpu + theirs.runnable + theirs.disk, 1)
 
-        pool, led = self._any_of(job.pool), blocked * self._computing
+        pool, led = self._any_of(job.pool), blocked * self.computing
         held_up, helped = led * pool.runnable, led * (1 - pool.runnable) * pool.on_cpu
-        self._pool_waits = on_cpu * self._computing * pool.runnable
+        self._pool_waits = on_cpu * self.computing * pool.runnable
         on_cpu, runnable, blocked = on_cpu + helped, runnable + held_up, blocked - held_up - helped
         self.parts = {"on_cpu": on_cpu, RUNNABLE: runnable, ON_DISK: disk, "blocked": blocked, "unmeasured": unknown}
 
@@ -259,5 +305,6 @@ class Moments:
         self.parts = {name: share * idle for name, share in self.parts.items()}
         for name, share in of_device:
             self.parts[name] = self.parts.get(name, 0) + share
+        self.measures |= {name: share * self.parts[part] for name, share, part in self._wanted}
         self.measures["pool_waits_us"] = self._pool_waits * idle
-        self.measures["outside_ops_us"] = self.parts["on_cpu"] * (1 - self._computing)
+        self.measures["outside_ops_us"] = self.parts["on_cpu"] * (1 - self.computing)

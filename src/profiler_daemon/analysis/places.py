@@ -22,7 +22,9 @@ _LIBRARIES = frozenset(sys.stdlib_module_names) | {
     *("apex", "flash_attn", "xformers", "transformer_engine", "fbgemm_gpu", "einops", "ray", "hydra", "wandb", "tqdm"),
     *("numpy", "scipy", "pandas", "sklearn", "PIL", "IPython", "ipykernel", "tornado", "profiler_daemon"),
 }
-_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*t?/|/torchinductor_|^<(?!stdin|ipython)")
+# The last is this package, which is not the user's code even when it is installed from a clone.
+_PACKAGES = re.compile(r"/(?:site|dist)-packages/|/(?=profiler_daemon/)")
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*t?/|/torchinductor_|^<(?!stdin|string|ipython)")
 
 
 class Place(NamedTuple):
@@ -34,6 +36,11 @@ class Place(NamedTuple):
         return f"{self.function} ({self.file.rpartition('/')[2]}:{self.line})"
 
 
+def package_of(file: str) -> str:
+    """The top package of an installed file. Of any other, the first name in its path."""
+    return _PACKAGES.split(file)[-1].partition("/")[0].removesuffix(".py")
+
+
 def is_library(file: str) -> bool:
     """Whether it is of torch, another installed package or the standard library."""
-    return bool(_INSTALLED.search(file)) or file.partition("/")[0].removesuffix(".py") in _LIBRARIES
+    return bool(_INSTALLED.search(file)) or package_of(file) in _LIBRARIES

@@ -13,10 +13,12 @@ from profiler_daemon.analysis.device.model import DeviceSummary
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.states import States
 from profiler_daemon.analysis.steps import Steps
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import Floats, Ints
+from profiler_daemon.formats.stacks import Stacks
 
 Id = int | str | None  # Of a process or a thread. Older traces have names for them.
 VOLUME, IS_RANGE = "\0volume", "\0range"  # Columns of ops: the elements in the inputs; whether it is a user's range.
+SEQUENCE = "Sequence number"  # A column of ops. One that trains shares it with its node of the backward pass.
 CORRELATION = "correlation"  # A column of calls and kernels. A kernel has that of the call that launched it.
 KIND, BYTES, BLOCKS = "kind", "bytes", "blocks"  # Columns of kernels: a `Work`; a copy's size; a grid's size.
 ON_CPU_SERIES, RUNNABLE_SERIES = "threads_on_cpu", "threads_runnable"  # Worked out from the threads' states.
@@ -124,6 +126,16 @@ class Trace:
 
 
 @dataclass
+class Leaves:
+    """Samples of where the job's threads were in native code, in order of time."""
+
+    symbols: list[tuple[str, str]]  # A library, and a function or nothing.
+    times: Floats
+    tids: Ints
+    indices: Ints  # Into `symbols`.
+
+
+@dataclass
 class Coverage:
     """How the host's side was measured, and what of it is missing."""
 
@@ -144,6 +156,9 @@ class Profile:
     threads: list[Thread] = field(default_factory=list)
     series: list[Series] = field(default_factory=list)
     spans: list[Spans] = field(default_factory=list)
+    stacks: Stacks | None = None
+    leaves: Leaves | None = None
+    settings: dict[str, str] = field(default_factory=dict)  # What the job said of itself, such as torch's threads.
     gaps: list[Gap] = field(default_factory=list)
     steps: Steps | None = None  # A table's, which are split into parts already.
     device: DeviceSummary | None = None  # A table's.

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.device.model import DeviceSummary
+from profiler_daemon.analysis.native import OpLeaves
 from profiler_daemon.analysis.op_times import Hits, OpTotals
 from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.profile import Identity, Series
+from profiler_daemon.analysis.step_code import StepCode
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.witnesses import Witness
@@ -42,8 +45,13 @@ class Run:
     ops: OpTotals = field(default_factory=OpTotals)
     ops_by_step: OpTotals | None = None
     hits: dict[str, Hits] = field(default_factory=dict)  # By cause.
-    places: dict[str, Tally[Place]] = field(default_factory=dict)  # By cause: where its time fell.
+    places: dict[str, Tally[Site]] = field(default_factory=dict)  # By cause: where its time fell.
     calls: dict[str, Calls] = field(default_factory=dict)  # By cause.
+    remarks: dict[str, str] = field(default_factory=dict)  # By cause: evidence that is no number.
+    functions: list[tuple[Place, float]] = field(default_factory=list)  # With each one's share of the usual steps.
+    native: list[OpLeaves] = field(default_factory=list)
+    code: StepCode | None = None
+    settings: dict[str, str] = field(default_factory=dict)
     device: DeviceSummary | None = None
     witnesses: list[Witness] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # What weakens the answer.

@@ -32,6 +32,12 @@ class Slices:
         return Slices(self.starts[chosen], self.ends[chosen], self.names[chosen], self.threads[chosen], columns)
 
     @staticmethod
+    def between(starts: Floats, ends: Floats) -> "Slices":
+        """With no names or threads."""
+        zeros = np.zeros(len(starts), np.int64)
+        return Slices(starts, ends, zeros, zeros)
+
+    @staticmethod
     def joined(parts: Sequence["Slices"]) -> "Slices":
         parts = [Slices(), *parts]
         keys = dict.fromkeys(key for part in parts for key in part.columns)

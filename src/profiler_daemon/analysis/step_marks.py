@@ -15,7 +15,8 @@ from profiler_daemon.jobs import STEP
 WHOLE_TRACE = "the whole trace"
 _OPTIMIZER = "Optimizer.step#"
 _CLEARING = "Optimizer.zero_grad#"
-_BACKWARD = "autograd::engine::evaluate_function"
+BACKWARD = "autograd::engine::evaluate_function"
+LOADER = re.compile(r"enumerate\(DataLoader\)#")
 _NUMBER = re.compile(r"#([0-9]{1,15})$")
 
 
@@ -106,7 +107,7 @@ def _of_clearing(trace: Trace) -> Marked | None:
     """A compiled optimizer leaves no range of its step. `zero_grad` is never compiled, and may come first or last."""
     ops = trace.ops
     clearings = ops[ops.named(trace.names, lambda name: name.startswith(_CLEARING))]
-    passes = np.sort(ops.starts[ops.named(trace.names, lambda name: name.startswith(_BACKWARD))])
+    passes = np.sort(ops.starts[ops.named(trace.names, lambda name: name.startswith(BACKWARD))])
     if len(clearings) < 2 or not len(passes):
         return None
     marked = _of_optimizer(trace, clearings)

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 
 # Parts that hold time only until a cause has claimed it.
 RUNNABLE, ON_DISK, LOADING, COPYING = "runnable", "on_disk", "loading", "copying"
+PHASE = "phase_"  # Begins the name of each phase's measure, as in `phase_data_us`.
 
 
 @dataclass
@@ -43,6 +45,17 @@ class Steps:
             moved = np.clip(np.nan_to_num(wanted), 0, self.part(source))
             self.parts[source], self.parts[name] = self.part(source) - moved, self.part(name) + moved
             wanted = wanted - moved
+
+    def phases(self) -> dict[str, Floats]:
+        """Those that are known."""
+        return {
+            name.removeprefix(PHASE).removesuffix("_us"): each
+            for name, each in self.measures.items()
+            if name.startswith(PHASE)
+        }
+
+    def as_slices(self) -> Slices:
+        return Slices.between(self.starts, self.ends)
 
     def busy_share(self, rows: Mask) -> float | None:
         """Of the device in those steps, if it was traced."""
@@ -88,3 +101,19 @@ def level(values: Floats, usual: Mask) -> float:
 
 def excess(values: Floats, usual: Mask) -> Floats:
     return values - level(values, usual)
+
+
+def rising(values: Floats, numbers: Ints) -> tuple[float, float] | None:
+    """The first and last value of a line through them, if they follow one that clearly rises, and do not just jump."""
+    if len(values) < 8 or np.ptp(numbers) == 0:
+        return None
+    quarters = np.array([np.median(each) for each in np.array_split(values, 4)])
+    rises = np.diff(quarters)
+    if (
+        not rises.min() > 0.12 * rises.sum()
+        or quarters[-1] < 1.6 * quarters[0]
+        or np.corrcoef(values, numbers)[0, 1] < 0.7
+    ):
+        return None
+    first, last = np.polyval(np.polyfit(numbers - numbers[0], values, 1), [0, numbers[-1] - numbers[0]])
+    return max(float(first), 0), float(last)

@@ -33,6 +33,15 @@ def step_ranges(numbers: Sequence[int]) -> str:
     return f"step{'s' * (len(numbers) > 1)} {listed}"
 
 
+def ranges(numbers: Sequence[int]) -> str:
+    """As in "0-3, 8"."""
+    runs = [
+        [number for _, number in run]
+        for _, run in itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    ]
+    return ", ".join(str(run[0]) + f"-{run[-1]}" * (len(run) > 1) for run in runs)
+
+
 def headline(finding: Finding) -> str:
     """As in "steps 17-24: 83 ms, against 29 ms usually (+54 ms)"."""
     taken, usual = finding.step_us, finding.usual_us

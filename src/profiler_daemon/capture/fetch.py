@@ -21,9 +21,10 @@ from profiler_daemon.client.connection import (
 )
 from profiler_daemon.client.recording import shortfall
 from profiler_daemon.client.spool import Spool
+from profiler_daemon.client.stack_reader import StackReader
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import Handed, read_blocks
-from profiler_daemon.jobs import NO_PRIVATE_USE, identity_note
+from profiler_daemon.jobs import NO_PRIVATE_USE, identity_note, stack_rate
 from profiler_daemon.records import Record
 
 _PROGRESS = {
@@ -65,6 +66,7 @@ class Fetch(threading.Thread):
         self._spool = Spool()
         self._parts: dict[str, int] = {}
         self._unavailable: dict[str, str] = {}
+        self._reader: StackReader | None = None
 
     @property
     def is_capturing(self) -> bool:
@@ -91,9 +93,13 @@ class Fetch(threading.Thread):
     def _capture(self) -> None:
         self._job_folder = self._open_job_folder() if self._target["kind"] == "stock" else None
         with contextlib.closing(Connection(self._address, COMMAND_PATIENCE)) as connection:
+            self._start_reader(connection)
             connection.send(self._request)
             self._spool.add(connection.hello)
             ending = self._listen(connection)
+        if reader := self._reader:
+            reader.stop()
+            self.outcome.add_note(reader.trouble and f"There are no Python stacks: {reader.trouble}")
         if self.stock_path and not self._collect_stock():
             reason, what = ("exited", "it exited") if ending == "exited" else ("failed", "the daemon was stopped")
             raise RefusedError({"code": reason, "message": f"{what} before the trace was written."})
@@ -108,13 +114,22 @@ class Fetch(threading.Thread):
         outcome = self.outcome
         outcome.add_note(shortfall(self._unavailable, self._request.get("events")))
         blocks = itertools.chain(
-            self._spool.blocks(), read_blocks(self._parts["records"]) if "records" in self._parts else ()
+            self._spool.blocks(),
+            read_blocks(self._parts["records"]) if "records" in self._parts else (),
+            reader.blocks() if reader else (),
         )
         trace = Handed("the job's trace", self._parts["trace"]) if "trace" in self._parts else None
         path = trace_path(self._folder, str(connection.hello.get("host")), outcome, self._gzip)
         self.is_writing = True
         outcome.notes += deliver(blocks, trace, pid, path, outcome.rank)
         outcome.file = str(path)
+
+    def _start_reader(self, connection: Connection) -> None:
+        """An attached job starts its own, with its own rights. Of any other, this process reads what it may."""
+        if self._target["kind"] != "attached" and self._target["local_pid"] and (rate := stack_rate(self._request)):
+            self._reader = StackReader(self._target["local_pid"])
+            self._stack.callback(self._reader.stop)
+            self._reader.start(rate, connection.clock_offset)
 
     def _listen(self, connection: Connection) -> str:
         heard = time.monotonic()

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta
 
+from profiler_daemon.jobs import MOST_STACK_RATE, STACK_RATE
 from profiler_daemon.records import Record
 from profiler_daemon.units import HOUR, MILLISECOND, MINUTE, SECOND
 
@@ -39,6 +40,7 @@ class CaptureRequest(msgspec.Struct, frozen=True):
     events: list[str] | str | None = None
     activities: list[str] = []
     options: list[str] = []
+    stack_rate: Annotated[int, Meta(ge=0, le=MOST_STACK_RATE)] = STACK_RATE
 
     @staticmethod
     def from_record(record: Record) -> "CaptureRequest":

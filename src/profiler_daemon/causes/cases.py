@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profiler_daemon.analysis.steps import Steps, counted, level, usual_steps
+from profiler_daemon.analysis.steps import Steps, counted, level, rising, usual_steps
 from profiler_daemon.causes.cause import Cause
 from profiler_daemon.formats.arrays import Floats, Mask
 
@@ -54,7 +54,7 @@ class Comparison:
         is_large = share >= cause.steady_share
         if steps.has_kernels:
             is_large = part[included].mean() >= least * steps.durs[included].mean() / max(usual_us, 1e-9)
-        if is_large and hit.sum() >= 0.75 * included.sum():
+        if is_large and (hit.sum() >= 0.75 * included.sum() or rising(part[included], steps.numbers[included])):
             yield Case(cause, included, part, is_steady=True)
         elif base > 0 and base >= least:
             # What every step pays varies too, so only far more than that is a finding of its own.

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import numpy as np
 
 from profiler_daemon.analysis import step_series
+from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.device.activity import Activity
-from profiler_daemon.analysis.frames import Frames
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.op_times import Hits, OpTimes
-from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.profile import Coverage, Profile, Role, Series
 from profiler_daemon.analysis.ranks import Ranks
 from profiler_daemon.analysis.run import Calls, Finding, Run
@@ -20,6 +19,8 @@ from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.step_totals import Totals
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.analysis.traced import Traced
+from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 
 if TYPE_CHECKING:
@@ -59,9 +60,15 @@ class Inputs:
     ranges: Slices  # The steps. Those that are ranges of a trace have the merge's keys as columns.
     ops: OpTimes | None = None  # None without a trace.
     notes: list[str] = field(default_factory=list)  # A cause may add to these.
-    device: Activity | None = None  # None without kernels.
-    frames: Frames | None = None
-    places: Mapping[str, Tally[Place]] = field(default_factory=dict)  # For each part of the moments.
+    witnesses: list[Witness] = field(default_factory=list)  # And to these.
+    remarks: dict[str, str] = field(default_factory=dict)  # And to these, under its name.
+    traced: Traced | None = None
+    places: Mapping[str, Tally[Site]] = field(default_factory=dict)  # For each part and measure of the moments.
+
+    @property
+    def device(self) -> Activity | None:
+        """None without kernels."""
+        return self.traced.device if self.traced else None
 
     def series(self, *names: str, label: str | None = None) -> list[Series]:
         return step_series.select(self.profile.series, *names, label=label)
@@ -96,6 +103,7 @@ class Cause:
     is_work: ClassVar[bool] = False  # The step would take it with no fault at all.
     is_on_cpu: ClassVar[bool] = False  # The thread ran meanwhile.
     is_device_busy: ClassVar[bool] = False  # Where there are kernels, they ran meanwhile.
+    is_of_the_code: ClassVar[bool] = True  # Where it struck says something of why, so its words name the place.
     is_waiting_for_ranks: ClassVar[bool] = False  # It is claimed only when ranks are compared.
 
     # Inputs, and where views show its evidence.
@@ -132,7 +140,7 @@ class Cause:
         """The calls that it blames, if it counts any."""
         return None
 
-    def places(self, inputs: Inputs) -> Tally[Place] | None:
+    def places(self, inputs: Inputs) -> Tally[Site] | None:
         """Where in the job's code its time fell."""
         found = [inputs.places[name] for name in (self.name, *self.place_parts) if name in inputs.places]
         return Tally.joined(found) if found else None

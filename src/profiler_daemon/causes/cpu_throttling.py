@@ -22,6 +22,7 @@ _USUAL_PERIOD_US = 1e5
 class CpuThrottling(Cause):
     name, title, colour = "cpu_throttling", "cgroup CPU quota", "#dc4b45"
     steady_share = 0.1
+    is_of_the_code = False
     op_parts = place_parts = (RUNNABLE,)
     columns = {"quota_cores": "quota_cores", "quota_period_us": "quota_period_us"}
     series = (Shown(_THROTTLED), Shown(RUNNABLE_SERIES))

@@ -2,14 +2,17 @@
 
 import numpy as np
 
+from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.op_times import Hits
 from profiler_daemon.analysis.profile import ON_CPU_SERIES, Role
 from profiler_daemon.analysis.step_totals import Totals
 from profiler_daemon.analysis.steps import LOADING, Steps
+from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.wording import duration
 from profiler_daemon.causes.cause import Cause, Inputs, Shown, Words
 from profiler_daemon.causes.facts import Facts, sentence
+from profiler_daemon.causes.workers import worker_places
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 
 
@@ -32,19 +35,30 @@ class DataLoaderCpu(Cause):
     def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
         return inputs.hits_of(self.name)
 
+    def places(self, inputs: Inputs) -> Tally[Site] | None:
+        return worker_places(inputs, is_running=True) or super().places(inputs)
+
     def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask:
         """N workers hand over N batches at once."""
         return after - before <= steps.measure("workers")[before]
 
     def describe(self, facts: Facts) -> Words:
-        if not facts.of("workers_cpu_us") >= facts.extra / 4:
+        if facts.of("batches_without_workers") > 0 or not facts.of("workers_cpu_us") >= facts.extra / 4:
             evidence = ["The training thread prepared the batches itself.", facts.mostly_in()]
             return Words("Loading data", evidence, "Set num_workers, or make the preprocessing cheaper.")
         return Words(
             "Waiting for DataLoader workers that were computing",
             [sentence("Their time on CPU a step: {}.", facts.compared("workers_cpu_us", duration))],
-            "Add workers if there are free cores, or make the preprocessing cheaper.",
+            _advice(facts),
         )
+
+
+def _advice(facts: Facts) -> str:
+    if np.isnan(cpus := facts.of("cpus")):
+        return "Add workers if there are free cores, or make the preprocessing cheaper."
+    if facts.of("workers") + 1 < cpus:
+        return f"Raise num_workers: the job has {cpus:.0f} CPUs."
+    return "Make the preprocessing cheaper, or do it once beforehand: more workers would find no free CPU."
 
 
 def _busy_share(steps: Steps, workers_cpu: Floats) -> Floats:

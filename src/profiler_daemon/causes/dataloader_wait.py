@@ -1,12 +1,15 @@
 """The step waited for a batch while the DataLoader itself waited."""
 
+from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.profile import ON_CPU_SERIES, Role
 from profiler_daemon.analysis.step_totals import Totals
 from profiler_daemon.analysis.steps import LOADING, RUNNABLE, Steps
+from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.wording import duration
-from profiler_daemon.causes.cause import Cause, Shown, Words
+from profiler_daemon.causes.cause import Cause, Inputs, Shown, Words
 from profiler_daemon.causes.facts import Facts
+from profiler_daemon.causes.workers import worker_places
 from profiler_daemon.formats.arrays import Ints, Mask
 
 
@@ -24,6 +27,9 @@ class DataLoaderWait(Cause):
     def claim_totals(self, totals: Totals) -> None:
         totals.steps.move(self.name, totals.steps.part(LOADING), LOADING)
 
+    def places(self, inputs: Inputs) -> Tally[Site] | None:
+        return worker_places(inputs, is_running=False) or super().places(inputs)
+
     def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask:
         """N workers hand over N batches at once."""
         return after - before <= steps.measure("workers")[before]
@@ -36,7 +42,9 @@ class DataLoaderWait(Cause):
                 f"Its workers were on CPU for only {duration(used)} a step." if used > 0 else "",
                 f"They waited {duration(on_disk)} for the disk." if on_disk >= 0.2 * facts.extra else "",
             ],
-            "Look at the storage or service that it reads. More workers or a larger prefetch_factor hide latency.",
+            "Set num_workers, so that it waits beside the training."
+            if facts.of("batches_without_workers") > 0
+            else "Look at the storage or service that it reads. More workers or a larger prefetch_factor hide latency.",
         )
 
 

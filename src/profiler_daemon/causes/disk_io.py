@@ -18,7 +18,7 @@ _SLOWEST_COPY = 1000  # Bytes a microsecond.
 class DiskIo(Cause):
     name, title, colour = "disk_io", "Disk I/O", "#96613a"
     steady_share = 0.15
-    op_parts = place_parts = (ON_DISK,)
+    op_parts, place_parts = (ON_DISK,), (ON_DISK, "blocked")
     columns = {"disk_bytes": "disk_bytes", "disk_estimate_us": "disk_estimate_us"}
     series = (Shown("process_written_bytes"), Shown("host_disk_busy_seconds"), Shown("host_pressure_seconds", "io"))
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.run import Finding, Run
-from profiler_daemon.analysis.steps import level
+from profiler_daemon.analysis.steps import level, rising
 from profiler_daemon.analysis.tally import K, Tally
+from profiler_daemon.analysis.where import by_function
 from profiler_daemon.analysis.wording import duration, listed, signed
 from profiler_daemon.causes.cases import Case
 from profiler_daemon.causes.cause import Cause
@@ -28,7 +28,9 @@ class Facts:
         self.in_ops = self._in_ops()
         self.name_ops(self.extra)
         places = run.places.get(case.cause.name)
-        self.where: list[tuple[Place, float]] = self.shares(places)[:_MOST_PLACES] if places else []
+        self.where = (
+            by_function(places, case.chosen, None if case.is_steady else usual)[:_MOST_PLACES] if places else []
+        )
 
     def mean(self, values: Floats) -> float:
         known = values[self.case.chosen & ~np.isnan(values)]
@@ -60,8 +62,29 @@ class Facts:
     def mostly_at(self) -> str:
         if not self.where:
             return ""
-        place, share = self.where[0]
-        return f"Mostly in {place}." if share >= 0.5 else f"{share:.0%} of it is in {place}."
+        site, share, _ = self.where[0]
+        return f"Mostly in {site.place}." if share >= 0.5 else f"{share:.0%} of it is in {site.place}."
+
+    def at(self) -> str:
+        """To end a title, as in " in post (train.py:21), called from train (train.py:64)"."""
+        if not self.where:
+            return ""
+        site, share, _ = self.where[0]
+        if share < 0.6 and len(self.where) > 1:
+            return " in " + listed([f"{each.site.place} ({each.share:.0%})" for each in self.where[:2]])
+        return f" in {site.place}" + f", called from {site.caller}" * bool(site.caller)
+
+    def leaf(self) -> str:
+        return f"Much of it is inside {self.where[0].leaf}." if self.where and self.where[0].leaf else ""
+
+    def growth(self) -> str:
+        """Empty unless it rises steadily."""
+        steps, chosen = self.run.steps, self.case.chosen
+        if (line := rising(self.case.extra[chosen], steps.numbers[chosen])) is None:
+            return ""
+        first, last = steps.numbers[chosen][[0, -1]]
+        each, start, end = (duration(value) for value in ((line[1] - line[0]) / (last - first), *line))
+        return f"It grows with each step, by {each}: from {start} in step {first} to {end} in step {last}."
 
     def witnesses(self, kind: str) -> list[str]:
         """Those that account for a good share of the finding."""
@@ -119,6 +142,8 @@ class Facts:
     def finding(self) -> Finding:
         case, steps = self.case, self.run.steps
         words = case.cause.describe(self)
+        is_placed = not self.where or str(self.where[0].site.place) in " ".join([words.title, *words.evidence])
+        place = self.mostly_at() * (case.cause.is_of_the_code and not is_placed)
         return Finding(
             self.run,
             case.cause.name,
@@ -127,12 +152,12 @@ class Facts:
             self.mean(steps.durs),
             None if case.is_steady else level(steps.durs, self._usual),
             words.title + ", by estimate" * words.is_estimate,
-            list(filter(None, [*words.evidence, self.worst()])),
+            list(filter(None, [*words.evidence, place, self.growth() or self.worst()])),
             words.advice,
             self.ops,
             words.is_estimate,
             case.chosen,
-            where=self.where,
+            where=[(each.site.place, each.share) for each in self.where],
             busy_share=steps.busy_share(case.chosen),
         )
 

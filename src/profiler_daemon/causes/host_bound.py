@@ -6,9 +6,10 @@ import numpy as np
 
 from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.device.timeline import LONG_GAP_US
-from profiler_daemon.analysis.moments import LOADER, RUNNING
+from profiler_daemon.analysis.moments import RUNNING
 from profiler_daemon.analysis.op_times import Hits
 from profiler_daemon.analysis.slices import Cover, Slices
+from profiler_daemon.analysis.step_marks import LOADER
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.wording import counted_noun, duration, listed
 from profiler_daemon.causes.cause import Cause, Inputs, Words

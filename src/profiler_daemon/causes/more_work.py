@@ -25,7 +25,7 @@ _DEAREST_FAULT, _SLOWEST_FAULT = 7.0, 25.0  # Microseconds. The second is when a
 class MoreWork(Cause):
     name, title, colour = "more_work", "More work", "#2a9d8f"
     is_work = is_on_cpu = is_device_busy = True
-    op_parts = ("on_cpu",)
+    op_parts = place_parts = ("on_cpu",)
     columns = {name: name for name in ("instructions", "ops", "input_elements", "work_is_inferred")}
 
     def measure(self, steps: Steps, inputs: Inputs) -> None:

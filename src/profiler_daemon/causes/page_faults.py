@@ -23,6 +23,7 @@ _DENSE = 200  # An op with fewer faults says little of what one costs.
 class PageFaults(Cause):
     name, title, colour = "page_faults", "Page faults", "#8e5bc8"
     steady_share = 0.33
+    place_parts = ("on_cpu",)
     is_noisy = differs_between_ranks = is_on_cpu = True
     columns = {"page_faults": "faults", "major_page_faults": "major_faults"}
     series = (Shown("page-faults"), Shown("process_page_faults"), Shown("process_resident_bytes"))

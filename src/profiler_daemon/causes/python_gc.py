@@ -20,7 +20,7 @@ class PythonGc(Cause):
 
     def describe(self, facts: Facts) -> Words:
         advice = "Call gc.freeze() once the model is built, raise gc's thresholds, or drop calls of gc.collect()."
-        return Words("Python's garbage collector", [], advice)
+        return Words(f"Python's garbage collector{facts.at()}", [], advice)
 
 
 CAUSE = PythonGc()

@@ -4,19 +4,21 @@ from typing import ClassVar
 
 import numpy as np
 
+from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.device.stalls import Stall, Stalls
 from profiler_daemon.analysis.device.timeline import LONG_GAP_US
-from profiler_daemon.analysis.frames import Frames
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.op_times import Hits
 from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.run import Calls
+from profiler_daemon.analysis.step_code import StepCode
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.wording import counted_noun
 from profiler_daemon.causes.cause import Cause, Inputs
 from profiler_daemon.causes.facts import Facts
+from profiler_daemon.formats.arrays import Ints
 
 _MOST_CALLS = 2
 _LEAST_CALL_SHARE = 0.15
@@ -49,26 +51,33 @@ class StallCause(Cause):
             device.host_steps.holding(stalls.calls.starts), device.ops_of(stalls.calls), stalls.cost
         )
 
+    def _sites(self, device: Activity, code: StepCode) -> tuple[Stalls, list[str], Ints]:
+        """Each call's name and site. One that no sample fell in is taken to be where most of its name are."""
+        stalls = device.stalls.of_kind(self.kind)
+        names, sites = self.call_names(device, stalls), code.during(stalls.calls)
+        for name in set(names) if code.code else ():
+            alike = np.array(names) == name
+            if len(known := sites[alike & (sites >= 0)]):
+                sites[alike & (sites < 0)] = np.bincount(known).argmax()
+        return stalls, names, sites
+
     def calls(self, inputs: Inputs) -> Calls | None:
-        if not (device := inputs.device) or not inputs.frames:
+        if not (device := inputs.device) or not inputs.traced:
             return None
-        stalls, places = device.stalls.of_kind(self.kind), [*inputs.frames.places, None]
-        at = [places[index] for index in inputs.frames.at(stalls.calls.starts).tolist()]
-        keys: dict[tuple[str, Place | None], int] = {}
-        pairs = zip(self.call_names(device, stalls), at, strict=True)
+        code, keys = inputs.traced.code, dict[tuple[str, Place | None], int]()
+        stalls, names, sites = self._sites(device, code)
+        pairs = zip(names, (code.sites[each].place if each >= 0 else None for each in sites.tolist()), strict=True)
         indices = np.array([keys.setdefault(pair, len(keys)) for pair in pairs], np.int64)
         rows = device.host_steps.holding(stalls.calls.starts)
-        amounts = (np.ones(len(rows)), stalls.cost)
-        counts, times = (Tally.of(list(keys), rows, indices, each) for each in amounts)
-        return Calls(counts, times, _meanwhile(device, stalls, inputs.frames))
+        counts, times = (Tally.of(list(keys), rows, indices, each) for each in (np.ones(len(rows)), stalls.cost))
+        return Calls(counts, times, _meanwhile(device, stalls, code))
 
-    def places(self, inputs: Inputs) -> Tally[Place] | None:
+    def places(self, inputs: Inputs) -> Tally[Site] | None:
         """Of the calls, and not of the idle time after them."""
-        if not (device := inputs.device) or not inputs.frames:
+        if not (device := inputs.device) or not inputs.traced:
             return None
-        stalls = device.stalls.of_kind(self.kind)
-        starts, frames = stalls.calls.starts, inputs.frames
-        return Tally.of(frames.places, device.host_steps.holding(starts), frames.at(starts), stalls.cost)
+        stalls, _, sites = self._sites(device, inputs.traced.code)
+        return Tally.of(inputs.traced.code.sites, device.host_steps.holding(stalls.calls.starts), sites, stalls.cost)
 
     def blamed(self, facts: Facts) -> list[tuple[str, str]]:
         """The costliest calls: each one's name, and as in "4,096 calls of .cpu() in total_loss (train.py:88)"."""
@@ -83,11 +92,11 @@ class StallCause(Cause):
         ]
 
 
-def _meanwhile(device: Activity, stalls: Stalls, frames: Frames) -> Tally[str]:
+def _meanwhile(device: Activity, stalls: Stalls, code: StepCode) -> Tally[str]:
     idle = device.timeline.idle.on_host
     idle = idle[(idle.durs >= LONG_GAP_US) & (stalls.aftermath.holding(idle.starts + idle.durs / 2) >= 0)]
     middles = idle.starts + idle.durs / 2
-    places = [str(frames.places[index]) if index >= 0 else "" for index in frames.at(middles).tolist()]
+    places = [str(code.sites[index].place) if index >= 0 else "" for index in code.during(idle).tolist()]
     keys, indices = np.unique(
         [place or name for place, name in zip(places, device.ranges_at(middles), strict=True)], return_inverse=True
     )

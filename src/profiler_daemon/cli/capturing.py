@@ -10,7 +10,7 @@ from profiler_daemon.cli import common
 from profiler_daemon.errors import describe
 from profiler_daemon.units import format_duration
 
-_HELP = ("ops' input shapes", "Python stacks", "allocations", "FLOP estimates", "module names")
+_HELP = ("ops' input shapes", "every Python call, which is slow", "allocations", "FLOP estimates", "module names")
 
 
 def add_timing(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +43,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     for option, what in zip(jobs.OPTIONS, _HELP, strict=True):
         parser.add_argument(f"--{option.replace('_', '-')}", action="store_true", help=f"record {what}")
+    rate = f"samples of Python's stacks a second, or 0 for none (default: {jobs.STACK_RATE})"
+    parser.add_argument("--stack-rate", metavar="N", type=common.whole, default=jobs.STACK_RATE, help=rate)
     parser.add_argument("--gzip", action="store_true", help="compress the traces")
     parser.add_argument("--no-report", action="store_true", help="do not end with the summary of `report`")
 
@@ -50,8 +52,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def request(arguments: argparse.Namespace, **timing: int | None) -> CaptureRequest:
     """From the flags of `add_options`."""
     options = [option for option in jobs.OPTIONS if getattr(arguments, option)]
+    if arguments.stack_rate > jobs.MOST_STACK_RATE:
+        arguments.parser.error(f"--stack-rate takes at most {jobs.MOST_STACK_RATE}")
     return CaptureRequest.from_record(
-        timing | {"events": arguments.events, "activities": arguments.activities, "options": options}
+        timing
+        | {
+            "stack_rate": arguments.stack_rate,
+            "events": arguments.events,
+            "activities": arguments.activities,
+            "options": options,
+        }
     )
 
 

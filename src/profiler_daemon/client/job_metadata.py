@@ -7,6 +7,7 @@ import sys
 from profiler_daemon import jobs, records
 from profiler_daemon.client import xla
 from profiler_daemon.client.identity import own_identity
+from profiler_daemon.client.settings import settings_note
 from profiler_daemon.errors import describe
 from profiler_daemon.records import Record
 
@@ -50,7 +51,7 @@ class JobMetadata:
                 self._watch.read()
 
     def records(self, offset: int) -> list[Record]:
-        found = [jobs.identity_note(os.getpid(), own_identity())]
+        found = [jobs.identity_note(os.getpid(), own_identity()), settings_note()]
         try:
             if devices := device_map():
                 note = {"pid": os.getpid(), "devices": devices, "renumbered": _is_renumbered()}

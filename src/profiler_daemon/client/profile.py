@@ -21,6 +21,7 @@ from profiler_daemon.client.recording import Recording, event_names
 from profiler_daemon.client.steps_around import StepsAround
 from profiler_daemon.errors import ProfilerError, describe, warn
 from profiler_daemon.files import StrPath
+from profiler_daemon.jobs import MOST_STACK_RATE, STACK_RATE
 from profiler_daemon.records import MARK_PREFIX
 
 _torch_profile: Any = torch.profiler.profile
@@ -31,12 +32,18 @@ class profile(Profile):
 
     `perf_events` takes `perf list` names, as a list or one comma-separated string. The default is
     cycles, instructions, page-faults and context-switches, less those that the machine lacks.
-    A misspelt name raises ValueError.
+    A misspelt name raises ValueError. `stack_rate` is how often a second Python's stacks are sampled, or 0 for never.
     """
 
     @hold_exceptions
-    def __init__(self, *, perf_events: str | Iterable[str] | None = None, **kwargs: Any) -> None:
-        self._event_names = event_names(perf_events)
+    def __init__(
+        self, *, perf_events: str | Iterable[str] | None = None, stack_rate: int = STACK_RATE, **kwargs: Any
+    ) -> None:
+        if not (isinstance(stack_rate, int) and 0 <= stack_rate <= MOST_STACK_RATE):
+            raise ValueError(
+                f"stack_rate is in samples a second: a whole number up to {MOST_STACK_RATE}, or 0 for none."
+            )
+        self._event_names, self._stack_rate = event_names(perf_events), stack_rate
         self._recording: Recording | None = None
         self._cycle: Cycle | None = None
         self._warned: set[str] = set()
@@ -94,7 +101,7 @@ class profile(Profile):
             super().start_trace()
             self._phase = "running"
             return
-        recording = Recording(self._event_names, quiet=True).__enter__()
+        recording = Recording(self._event_names, quiet=True, stack_rate=self._stack_rate).__enter__()
         try:
             self._warn_once(recording.trouble)
             self._warn_once(self._private_use_warning)

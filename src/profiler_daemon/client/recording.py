@@ -1,5 +1,6 @@
 """`record`: this process's counters for the length of a block."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from profiler_daemon.client.gc_pauses import GcPauses
 from profiler_daemon.client.job_metadata import JobMetadata
 from profiler_daemon.client.job_signals import hold_exceptions, interruptible
 from profiler_daemon.client.spool import Spool
+from profiler_daemon.client.stack_reader import StackReader
 from profiler_daemon.client.steps_around import StepsAround
 from profiler_daemon.client.subscriber import Subscriber
 from profiler_daemon.errors import ProfilerError, describe, warn
@@ -44,8 +46,11 @@ def shortfall(unavailable: dict[str, str], asked: list[str] | None) -> str:
 class Recording:
     """What `record` returns. Only `save` and the `with` statement are public."""
 
-    def __init__(self, events: list[str] | None, *, quiet: bool = False, address: str | bytes = "") -> None:
-        self._address = address
+    def __init__(
+        self, events: list[str] | None, *, quiet: bool = False, address: str | bytes = "", stack_rate: int = 0
+    ) -> None:
+        self._address, self._stack_rate = address, stack_rate
+        self._reader: StackReader | None = None
         self.trouble = ""  # What the user should hear of how it started.
         self._events, self._quiet = events, quiet
         self._subscriber: Subscriber | None = None
@@ -81,8 +86,11 @@ class Recording:
             warn(self.trouble)
 
     def _start(self, request: Record) -> str:
+        self._reader = StackReader() if self._stack_rate else None  # First, or the daemon would follow it.
         subscriber = self._subscriber = Subscriber(request, self._address or service_path())
         ready = subscriber.wait_until_settled()
+        if self._reader and not subscriber.error:
+            self._reader.start(self._stack_rate, subscriber.clock_offset)
         self._pauses, self._metadata = GcPauses(), JobMetadata()
         _running.add(self)
         if subscriber.error:
@@ -97,6 +105,8 @@ class Recording:
     @hold_exceptions
     def __exit__(self, *_: object) -> None:
         subscriber, pauses = self._subscriber, self._pauses
+        if self._reader:
+            self._reader.stop()
         if subscriber is None or pauses is None or self.is_foreign:
             return
         # Freeing a thread runs Python code that drops exceptions, so that happens here, where they are held.
@@ -122,8 +132,15 @@ class Recording:
         self._spool, self._was_subscribed = subscriber.spool, subscriber.was_subscribed
 
     def catch_up(self) -> None:
+        """Call just before the trace ends."""
         if self._metadata and not self.is_foreign:
             self._metadata.catch_up()
+        if self._reader:
+            self._reader.stop()
+
+    @property
+    def has_stacks(self) -> bool:
+        return bool(self._reader and not self._reader.trouble)
 
     @property
     def is_foreign(self) -> bool:
@@ -140,7 +157,7 @@ class Recording:
             raise ProfilerError(
                 "this recording has not ended. Use it after its `with` block, in the process that began it."
             )
-        return self._spool.blocks()
+        return itertools.chain(self._spool.blocks(), self._reader.blocks() if self._reader else ())
 
     @hold_exceptions
     def save(self, path: StrPath) -> None:

@@ -7,18 +7,20 @@ import numpy as np
 
 from profiler_daemon.analysis.attribution.meters import Holes
 from profiler_daemon.analysis.profile import Gap, Spans
+from profiler_daemon.analysis.thinning import fair_share
 from profiler_daemon.merged.track_writer import HOST_PID, Event, TrackWriter
 
 _LEAST_SHOWN = 100
 _LEAST_SHOWN_PER_OP = 2500  # These explain a key on the ops, so even a small trace shows many.
 
 
-def span_events(writer: TrackWriter, every: list[Spans]) -> Iterator[Event]:
+def span_events(writer: TrackWriter, every: list[Spans], least_of_all: int = 0) -> Iterator[Event]:
+    shared = fair_share([len(each.starts) for each in every], max(least_of_all, writer.budget // 10))
     for spans in every:
         if not len(inside := np.flatnonzero((spans.ends > writer.start) & (spans.starts < writer.end))):
             continue
         least = _LEAST_SHOWN_PER_OP if spans.is_counted_on_ops else _LEAST_SHOWN
-        most = max(least, writer.budget // 10 // len(every))
+        most = max(least, shared if least_of_all else writer.budget // 10 // len(every))
         shown = np.sort(inside[np.argsort((spans.starts - spans.ends)[inside])[:most]])
         pid = spans.pid or HOST_PID
         slices = [

@@ -167,6 +167,7 @@ class _Pass:
         if left_out := host.add_threads(with_ops):
             self._summary["threads_not_shown"] = left_out
         host.add_spans_and_gaps()
+        host.add_stacks()
         # Perfetto sorts by name, and the prefix puts a process's coarse tracks below the fine ones.
         host.add_series(self._lay_out().placements, process_prefix="Process: ")
         if profile.identity.job:

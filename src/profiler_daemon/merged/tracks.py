@@ -6,8 +6,11 @@ from profiler_daemon.analysis.profile import Profile, Role
 from profiler_daemon.formats.chrome.events import NEW_IDS
 from profiler_daemon.merged.counter_tracks import counter_events, flag_events
 from profiler_daemon.merged.span_tracks import gap_events, span_events
+from profiler_daemon.merged.stack_tracks import stack_spans
 from profiler_daemon.merged.state_tracks import state_events
 from profiler_daemon.merged.track_writer import HOST_PID, Event, TrackWriter
+
+_LEAST_FRAMES = 6000  # Slices of all threads' stacks, however small the trace.
 
 
 def track_events(
@@ -30,6 +33,8 @@ def track_events(
     yield from state_events(writer, profile.threads, with_ops | {(pid, pid) for pid in job})
     yield from flag_events(writer, [each for each in profile.series if each.unit == "flag"])
     yield from span_events(writer, profile.spans)
+    if profile.stacks:
+        yield from span_events(writer, stack_spans(profile.stacks), _LEAST_FRAMES)
     yield from counter_events(writer, [each for each in profile.series if each.unit != "flag"])
     is_followed = any(each.role is Role.JOB and id(each) in drawn for each in profile.owners)
     yield from gap_events(writer, profile.gaps, min(job) if is_followed else HOST_PID)

@@ -1,16 +1,20 @@
 """A profile's host side, to and from the data in a merged trace."""
 
+import dataclasses
+
 import numpy as np
 
-from profiler_daemon.analysis.profile import Owner, Profile, Role, Series, Spans, Thread
+from profiler_daemon.analysis.profile import Leaves, Owner, Profile, Role, Series, Spans, Thread
 from profiler_daemon.analysis.states import NONE, UNKNOWN, Mixture, States
 from profiler_daemon.analysis.thinning import fair_share, thinned
+from profiler_daemon.formats import stacks
 from profiler_daemon.formats.chrome import embedded
 from profiler_daemon.formats.chrome.embedded import pack_times, pack_values, unpack_times, unpack_values
 from profiler_daemon.records import WAIT_REASONS
 
 # These keep it under 20 MB, since a trace's top-level keys may take 32.
 _MOST_STATES, _MOST_POINTS, _MOST_SPANS = 2_000_000, 200_000, 200_000
+_MOST_SAMPLES, _MOST_LEAVES = 200_000, 100_000
 _MIXTURE_SIZE = 5  # In exact states.
 
 
@@ -31,7 +35,27 @@ def to_data(profile: Profile, start: int) -> embedded.Data:
     kept = [each for each in profile.spans if not each.is_counted_on_ops and each.labels is None]
     most = fair_share([len(each.starts) for each in kept], _MOST_SPANS)
     spans = [_pack_spans(each, most, start) for each in kept]
-    return embedded.Data(start, owners, threads, series, spans, profile.identity.master_port, profile.identity.launcher)
+    data = embedded.Data(start, owners, threads, series, spans, profile.identity.master_port, profile.identity.launcher)
+    data.settings = profile.settings
+    if profile.stacks:
+        data.stacks = stacks.to_record(_fewer(profile.stacks), lambda times: (times - start) * 1000)
+    if leaves := profile.leaves:
+        some = slice(None, None, -(-len(leaves.times) // _MOST_LEAVES) or 1)
+        tids, indices = (pack_values(each[some].astype(float), "<f8") for each in (leaves.tids, leaves.indices))
+        data.leaves = embedded.Leaves(leaves.symbols, pack_times(leaves.times[some], start), tids, indices)
+    return data
+
+
+def _fewer(sampled: stacks.Stacks) -> stacks.Stacks:
+    """Whole threads, the job's own first. The samples of the others are counted as skipped."""
+    rows = np.bincount(sampled.threads, minlength=len(sampled.names))
+    order = sorted(
+        range(len(rows)),
+        key=lambda each: (sampled.names[each][1] != sampled.pid, sampled.names[each][0] != sampled.pid),
+    )
+    is_kept = np.isin(sampled.threads, np.array(order, int)[np.cumsum(rows[order]) - rows[order] < _MOST_SAMPLES])
+    is_kept &= np.cumsum(is_kept) <= 2 * _MOST_SAMPLES
+    return dataclasses.replace(sampled.rows(is_kept), skipped=sampled.skipped + int(sampled.counts[~is_kept].sum()))
 
 
 def _fitted(pid: int | None) -> int | None:
@@ -76,6 +100,17 @@ def add_data(profile: Profile, data: embedded.Data) -> None:
         columns = {name: unpack_values(column, "<f8") for name, column in spans.columns.items()}
         _check(all(len(each) == len(starts) for each in (ends, *columns.values())))
         profile.spans.append(Spans(spans.name, spans.title, spans.pid, starts, np.maximum(starts, ends), columns))
+    profile.settings = data.settings
+    if data.stacks:
+        profile.stacks = stacks.join([data.stacks], 0).on_clock(lambda times: data.start + times / 1000)
+    if leaves := data.leaves:
+        times = unpack_times(leaves.times, data.start)
+        tids, indices = (
+            np.nan_to_num(unpack_values(each, "<f8")).clip(0, 1 << 32).astype(np.int64)
+            for each in (leaves.tids, leaves.indices)
+        )
+        _check(len(times) == len(tids) == len(indices) and (indices < len(leaves.symbols)).all())
+        profile.leaves = Leaves(leaves.symbols, times, tids, indices)
 
 
 def _unpack_states(thread: embedded.Thread, start: int) -> States:

@@ -23,11 +23,15 @@ from profiler_daemon.analysis.profile import (
     Thread,
 )
 from profiler_daemon.analysis.states import NONE, States
+from profiler_daemon.errors import ProfilerError
+from profiler_daemon.formats import stacks
 from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.recording import model, wire
 from profiler_daemon.formats.recording.model import Points, Recording
+from profiler_daemon.formats.recording.sample_columns import DamageError
 from profiler_daemon.jobs import STEPS_AROUND, job_id
 from profiler_daemon.readers import roles, series_points
+from profiler_daemon.readers.leaves import read_leaves
 from profiler_daemon.readers.series_points import title_of
 from profiler_daemon.records import ON_CPU, RUNNABLE, THREAD_STATE
 from profiler_daemon.units import MILLISECOND
@@ -122,6 +126,20 @@ class HostSide:
             if gap.end > window.start and gap.start < window.end and (gap.about.count != 0 or gap.about.key is None):
                 start, end = window.to_profile(np.array([gap.start, gap.end])).tolist()
                 self._profile.gaps.append(Gap(start, end, gap.about.reason))
+
+    def add_stacks(self) -> None:
+        """With the native samples and the job's settings."""
+        profile, recording, window = self._profile, self._recording, self._window
+        for note in (each for each in recording.notes if each.pid in self._job):
+            profile.settings |= note.settings
+        if batches := [each for each in recording.stacks if each.pid in self._job]:
+            try:
+                sampled = stacks.join(batches, recording.origin)
+            except DamageError as error:
+                raise ProfilerError(f"{recording.name} is damaged: {error}. Record again.") from None
+            profile.stacks = sampled.between(window.start, window.end).on_clock(window.to_profile)
+        if leaves := [each for each in recording.leaves if each.pid in self._job]:
+            profile.leaves = read_leaves(leaves, recording.origin, window.to_profile)
 
     def _spans(self, spans: model.Spans, chosen: Ints) -> Spans:
         about, title = spans.about, title_of(spans.about)

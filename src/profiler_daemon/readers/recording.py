@@ -52,6 +52,7 @@ def _profile(name: str, recording: Recording, attribution: Attribution, spans: m
     window = Window(starts[0], ends[-1], lambda times: times / MICROSECOND)
     host = HostSide(profile, recording, window, job, attribution.family(job, window.start, window.end))
     host.add_threads(set())
+    host.add_stacks()
     host.add_series([Placement(device, 0) for device in devices_of(recording)])
 
     lost = lost_steps.around(gaps, numbers, starts, ends)

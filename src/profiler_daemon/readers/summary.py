@@ -29,6 +29,8 @@ def summarize(recording: Recording, job: list[Process], start: float, end: float
             reasons[source, reason] = reasons.get((source, reason), 0) + 1
             if count != 0:
                 lost[source] = lost.get(source, 0) + (count or 1)
+    if leaves := sum(each.lost for each in recording.leaves):
+        lost["leaves"] = leaves
     gaps = [{"source": source, "reason": reason, "times": times} for (source, reason), times in reasons.items()]
     strategy: dict[str, Any] = next(({"strategy": note.strategy} for note in recording.notes if note.strategy), {})
     if any(note.rings_shrunk for note in recording.notes):

@@ -15,6 +15,7 @@ from profiler_daemon.analysis.profile import (
     CORRELATION,
     IS_RANGE,
     KIND,
+    SEQUENCE,
     VOLUME,
     Coverage,
     Id,
@@ -29,6 +30,7 @@ from profiler_daemon.formats.chrome.columns import times_of
 from profiler_daemon.formats.chrome.events import as_id
 from profiler_daemon.formats.chrome.reader import Event, TraceReader
 from profiler_daemon.formats.chrome.summary import Summary, damaged, read_summary
+from profiler_daemon.formats.recording.sample_columns import DamageError
 from profiler_daemon.formats.source import Source
 from profiler_daemon.readers import roles
 from profiler_daemon.readers.drawn_tracks import add_drawn_tracks
@@ -72,7 +74,7 @@ def _add_host_side(profile: Profile, source: Source, summary: Summary) -> None:
     else:
         try:
             add_data(profile, embedded.unpack(summary.profile))
-        except (ValueError, IndexError, OverflowError) as error:
+        except (ValueError, IndexError, OverflowError, DamageError) as error:
             raise damaged(source.path, error) from None
     roles.guess_workers(profile)
 
@@ -129,7 +131,7 @@ class _Builder:
             self._slices[kind].add(self._slices_of(members, kind))
 
     def build(self) -> Trace:
-        keys = [*self._keys, IS_RANGE, VOLUME, CORRELATION, KIND, BYTES, BLOCKS]
+        keys = [*self._keys, IS_RANGE, VOLUME, SEQUENCE, CORRELATION, KIND, BYTES, BLOCKS]
         ops, calls, kernels, frames = (self._slices.pop(kind).build(keys) for kind in list(self._slices))
         ops.sort()
         return Trace(list(self._names), list(self._threads), ops, calls, kernels, frames)
@@ -167,6 +169,8 @@ class _Builder:
                 self._keys[key] = None
                 columns[key] = arguments.numbers(key)
         columns[IS_RANGE] = np.array([event.cat == "user_annotation" for event in chunk], float)
+        if SEQUENCE in arguments.keys:
+            columns[SEQUENCE] = arguments.numbers(SEQUENCE)
         if dims := next((key for key in ("Input Dims", "Input dims") if key in arguments.keys), None):
             columns[VOLUME] = arguments.measured(dims, _volume)
         return columns

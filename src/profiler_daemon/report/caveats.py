@@ -7,7 +7,7 @@ import numpy as np
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.device.timeline import LAUNCH
-from profiler_daemon.analysis.profile import Profile
+from profiler_daemon.analysis.profile import Coverage, Profile
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.step_totals import has_pool
 from profiler_daemon.analysis.steps import Steps
@@ -31,7 +31,10 @@ def of_trace(profile: Profile, steps: Steps, has_states: bool) -> Iterator[str]:
     elif not has_states:
         missing = profile.coverage.unavailable
         why = missing.get("per_op") or missing.get("thread_state") or missing.get("perf") or "they were not recorded."
-        yield f"Without thread states, waits cannot be told from work: {why}"
+        if "sampled_states_us" in steps.measures:
+            yield f"Without thread states, sleep is estimated from samples, and a wait for a CPU counts as work: {why}"
+        else:
+            yield f"Without thread states, waits cannot be told from work: {why}"
     elif (share := steps.part("unmeasured").sum() / max(steps.durs.sum(), 1e-9)) > WORTH_SAYING:
         yield f"The thread's state is unknown for {share:.0%} of the time."
 
@@ -75,6 +78,25 @@ def _of_unseen_device(steps: Steps) -> Iterator[str]:
         )
 
 
+def _of_stacks(profile: Profile, coverage: Coverage) -> Iterator[str]:
+    for name, lacks in (
+        ("stacks", "Python's stacks are missing"),
+        ("stacks.children", "A child process has no stacks"),
+    ):
+        if why := coverage.unavailable.get(name):
+            yield f"{lacks}: {why}"
+    if (stacks := profile.stacks) is None:
+        return
+    counts = {
+        "changed while they were read": stacks.torn,
+        "were skipped to bound their cost": stacks.skipped,
+        "lost their outer frames": stacks.cut,
+    }
+    whole = int(stacks.counts.sum()) + stacks.torn + stacks.skipped
+    if said := [f"{count:,} {words}" for words, count in counts.items() if count > WORTH_SAYING * whole]:
+        yield f"Of {whole:,} samples of stacks, {wording.listed(said)}."
+
+
 def of_run(run: Run, inputs: Inputs) -> Iterator[str]:
     if inputs.device:
         yield from _of_device(run.steps, inputs.device)
@@ -84,6 +106,7 @@ def of_run(run: Run, inputs: Inputs) -> Iterator[str]:
         yield "It has launches and no GPU kernels, as when CUPTI fails or only counts. Nothing says what the GPU did."
     if (coverage := inputs.profile.coverage) is None:
         return
+    yield from _of_stacks(inputs.profile, coverage)
     if shed := coverage.lost.get(SHED):
         yield f"{shed:,} threads were not followed: {coverage.unavailable.get(SHED, 'there were too many.')}"
     if lost := [f"{source}: {count:,}" for source, count in coverage.lost.items() if source != SHED]:

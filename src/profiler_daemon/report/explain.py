@@ -1,13 +1,9 @@
 """From a profile to a run: its steps, split into parts, with each cause's claim made."""
 
-import dataclasses
-
 import numpy as np
 
 from profiler_daemon.analysis.device import unseen
-from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.device.summary import summarize
-from profiler_daemon.analysis.frames import Frames
 from profiler_daemon.analysis.moments import Moments, split_moments
 from profiler_daemon.analysis.op_times import OpTimes
 from profiler_daemon.analysis.profile import Profile, Role, Trace
@@ -17,7 +13,10 @@ from profiler_daemon.analysis.states import States, total_time
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE, Marked, mark_steps
 from profiler_daemon.analysis.step_series import select
 from profiler_daemon.analysis.step_totals import Totals, has_pool
-from profiler_daemon.analysis.steps import ON_DISK, RUNNABLE, Steps, excess, level, usual_steps
+from profiler_daemon.analysis.steps import ON_DISK, PHASE, RUNNABLE, Steps, excess, level, usual_steps
+from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.analysis.traced import Traced
+from profiler_daemon.analysis.where import by_function
 from profiler_daemon.analysis.witnesses import explained_share, find_witnesses
 from profiler_daemon.causes import CAUSES
 from profiler_daemon.causes.cause import Inputs
@@ -34,7 +33,7 @@ def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = 
     no_steps = Steps(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
     run = Run(profile.file, profile.steps or no_steps, profile.origin, profile.identity, profile.step_source)
     run.series, run.notes, run.is_cut_short = profile.series, list(profile.notes), profile.is_cut_short
-    run.device = profile.device
+    run.device, run.settings = profile.device, profile.settings
     run.lost_steps = profile.coverage.lost_steps if profile.coverage else None
     if profile.steps is not None:
         return run
@@ -48,6 +47,7 @@ def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = 
         )
         return run
     _claim_steps(run, inputs)
+    run.witnesses, run.remarks = [*run.witnesses, *inputs.witnesses], inputs.remarks
     if inputs.device:
         run.device = summarize(inputs.device, run.steps, _idle_parts(run.steps))
     if inputs.ops:
@@ -57,18 +57,14 @@ def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = 
 
 
 def _of_trace(profile: Profile, trace: Trace, marked: Marked, run: Run) -> Inputs:
-    pid, tid = trace.threads[marked.thread]
-    run.identity.pid, run.step_source = pid if isinstance(pid, int) else None, marked.source
-    ops, own = trace.of_pid(trace.ops, pid), profile.states_of(pid, tid)
-    op_parts = {part for cause in CAUSES.values() for part in cause.op_parts}
-    device = Activity(trace, marked) if len(trace.kernels) else None
-    timed = device.steps if device else marked.steps
-    frames = Frames(trace, marked.thread, np.append(timed.starts, timed.ends))
-    split = split_moments(profile, ops, marked._replace(steps=timed), _claim_moments, op_parts, device, frames)
+    traced = Traced(profile, trace, marked)
+    run.identity.pid, run.step_source = traced.pid if isinstance(traced.pid, int) else None, marked.source
+    own, timed = profile.states_of(traced.pid, traced.tid), traced.steps
+    split = split_moments(traced, _claim_moments, {part for cause in CAUSES.values() for part in cause.op_parts})
     steps = run.steps = Steps(marked.numbers, timed.starts, timed.durs, split.parts, split.measures)
-    if device:
-        steps.measures |= device.timeline.measures(marked.steps, timed)
-        ops = dataclasses.replace(ops, columns=ops.columns | {"kernel_us": device.kernel_time_in(ops)})
+    steps.measures |= {f"{PHASE}{name}_us": times for name, times in traced.phase_times().items()}
+    if traced.device:
+        steps.measures |= traced.device.timeline.measures(marked.steps, timed)
     else:
         _mark_unseen_device(profile, steps)
     for name, state, roles in (
@@ -86,9 +82,12 @@ def _of_trace(profile: Profile, trace: Trace, marked: Marked, run: Run) -> Input
     if marked.source == WHOLE_TRACE:
         run.notes.append("It shows no step, so all of it counts as one. Unless the job hung, name a range with --step.")
     run.notes += caveats.of_trace(profile, steps, is_split)
-    inputs = Inputs(profile, usual_steps(steps), marked.steps, OpTimes(profile, ops, marked.steps, split.of_ops))
-    inputs.device, inputs.frames, inputs.places = device, frames, split.places
-    return inputs
+    usual, run.code = usual_steps(steps), traced.code
+    if parts := [tally for name, tally in split.places.items() if name in steps.parts]:
+        run.functions = [(each.site.place, each.share) for each in by_function(Tally.joined(parts), usual)]
+    run.native = traced.native.by_op() if traced.native else []
+    ops = OpTimes(profile, traced.ops, marked.steps, split.of_ops)
+    return Inputs(profile, usual, marked.steps, ops, traced=traced, places=split.places)
 
 
 def _claim_moments(moments: Moments) -> None:
@@ -112,6 +111,15 @@ def _split_by_totals(reported: Slices, steps: Steps) -> bool:
     is_matched = (nearest.starts <= middles) & (middles <= nearest.ends)
     totals = Steps(steps.numbers, nearest.starts, nearest.durs)
     details = {key: np.where(is_matched, column, np.nan) for key, column in nearest.columns.items()}
+    if "sampled_states_us" in steps.measures:  # Samples say when it slept, and cannot say when it waited for a CPU.
+        _claim_totals(totals, details)
+        steps.move(
+            RUNNABLE,
+            totals.part(RUNNABLE) * steps.part("on_cpu") / np.maximum(totals.durs - totals.part("blocked"), 1e-9),
+            "on_cpu",
+        )
+        steps.measures |= {name: values for name, values in totals.measures.items() if name != "profiled"}
+        return True
     if steps.has_kernels:  # The trace says when the device waited for data. The stepping thread's sleep is autograd's.
         _claim_totals(totals, {key: column for key, column in details.items() if key != "data_us"})
         idle = steps.part("unmeasured") / np.maximum(totals.durs, 1e-9)
@@ -134,6 +142,8 @@ def _of_recording(profile: Profile, run: Run) -> Inputs:
     run.step_source = "the attached job's steps"
     _mark_unseen_device(profile, steps)
     _claim_totals(steps, reported.columns)
+    if np.isfinite(loading := reported.column("data_us")).all():
+        steps.measures[f"{PHASE}data_us"] = loading
     threads = profile.threads_of(Role.JOB)
     if main := [each.states for each in threads if each.is_main]:
         _add_states(steps, main, [each.states for each in threads if not each.is_main])

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.causes import PARTS
 from profiler_daemon.report.model import Report
@@ -28,8 +29,24 @@ def pieces(report: Report) -> Iterator[str]:
 
 def _run(run: Run) -> dict[str, Any]:
     whose = {"file": run.file, "rank": run.identity.rank, "host": run.identity.host, "pid": run.identity.pid}
-    found = {**whose, "steps_from": run.step_source, "lost_steps": run.lost_steps}
-    return found | _known(job=run.identity.job, capture=run.group or None, device=msgspec.to_builtins(run.device))
+    found: dict[str, Any] = {**whose, "steps_from": run.step_source, "lost_steps": run.lost_steps}
+    found |= _known(job=run.identity.job, capture=run.group or None, device=msgspec.to_builtins(run.device))
+    phases = {name: round(float(times.sum()), 3) for name, times in run.steps.phases().items()}
+    native = [each._asdict() | {"leaves": [leaf._asdict() for leaf in each.leaves]} for each in run.native]
+    found |= _known(phases_us=phases or None, functions=_places(run.functions), native=native or None)
+    if stacks := run.code and run.code.code and run.code.code.stacks:
+        counts = {
+            "samples": int(stacks.counts.sum()),
+            "torn": stacks.torn,
+            "skipped": stacks.skipped,
+            "cut": stacks.cut,
+        }
+        found |= {"stacks": counts}
+    return found
+
+
+def _places(places: list[tuple[Place, float]]) -> list[dict[str, object]] | None:
+    return [place._asdict() | {"share": share} for place, share in places] or None
 
 
 def _known(**values: object) -> dict[str, object]:
@@ -70,7 +87,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "host": run.identity.host,
         "file": run.file,
         **_known(host_cause=finding.host_cause or None, within=finding.within and finding.within.cause),
-        **_known(where=[place._asdict() | {"share": share} for place, share in finding.where] or None),
+        **_known(where=_places(finding.where)),
         **_known(shared_by=finding.shared_by or None),
         **_known(job=run.identity.job, time=time and time.isoformat(timespec="milliseconds")),
     }

@@ -1,5 +1,7 @@
 """What a table of steps holds besides their times."""
 
+from profiler_daemon.analysis.phases import PHASES
+from profiler_daemon.analysis.steps import PHASE
 from profiler_daemon.causes import CAUSES, PARTS
 from profiler_daemon.formats.chrome.events import ENERGY_KEY
 from profiler_daemon.readers.tables import Columns
@@ -14,5 +16,5 @@ _OF_DEVICE = (
 COLUMNS = Columns(
     parts=[name for name in PARTS if not (name in CAUSES and CAUSES[name].is_waiting_for_ranks)],
     measures={column: name for cause in CAUSES.values() for column, name in cause.columns.items()}
-    | {name: name for name in (*_OF_NO_CAUSE, *_OF_DEVICE)},
+    | {name: name for name in (*_OF_NO_CAUSE, *_OF_DEVICE, *(f"{PHASE}{each}_us" for each in PHASES))},
 )

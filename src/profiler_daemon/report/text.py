@@ -16,6 +16,7 @@ from profiler_daemon.errors import printable
 from profiler_daemon.report import device_text
 from profiler_daemon.report.lines import other_lines
 from profiler_daemon.report.model import Report
+from profiler_daemon.report.step_text import usual_step
 
 _MOST_FINDINGS = 12
 _MOST_RUNS = 8
@@ -24,7 +25,7 @@ _INDENT = 12
 
 def render(report: Report) -> str:
     width = max(40, min(shutil.get_terminal_size((100, 24)).columns, 120))
-    lines = list(_overviews(report.runs))
+    lines = list(_overviews(report.runs, width))
     shared = _shared(report.findings)
     others = {alike[0]: len(alike) - 1 for alike in shared}
     for group in _groups([alike[0] for alike in shared[:_MOST_FINDINGS]]):
@@ -54,16 +55,18 @@ def _no_finding(runs: list[Run]) -> str:
     return "No finding: no step stands out, and no cause weighs on all of them."
 
 
-def _overviews(runs: list[Run]) -> Iterator[str]:
+def _overviews(runs: list[Run], width: int) -> Iterator[str]:
     if len(runs) <= _MOST_RUNS:
         for run in runs:
-            yield from _overview(run.label if len(runs) > 1 else run.file, [run])
+            yield from _overview(run.label if len(runs) > 1 else run.file, [run], width)
         return
     groups: dict[str, list[Run]] = {}
     for run in runs:
         groups.setdefault(run.group, []).append(run)
     for name, group in list(groups.items())[:_MOST_RUNS]:
-        yield from _overview(f"{len(group):,} process{'es' * (len(group) > 1)}" + f" of {name}" * bool(name), group)
+        yield from _overview(
+            f"{len(group):,} process{'es' * (len(group) > 1)}" + f" of {name}" * bool(name), group, width
+        )
     if len(groups) > _MOST_RUNS:
         yield f"and {len(groups) - _MOST_RUNS:,} more jobs or captures"
 
@@ -82,7 +85,7 @@ def _lines(group: list[Finding]) -> Iterator[tuple[str, str]]:
     yield from other_lines(first, said={finding.cause for finding in group})
 
 
-def _overview(name: str, runs: list[Run]) -> Iterator[str]:
+def _overview(name: str, runs: list[Run], width: int) -> Iterator[str]:
     stepped = [(run.steps, counted(run.steps)) for run in runs if len(run.steps)]
     if not stepped:
         yield f"{name}: no steps"
@@ -100,6 +103,10 @@ def _overview(name: str, runs: list[Run]) -> Iterator[str]:
     shares = [(part, total / max(durs.sum(), 1e-9)) for part, total in totals.most_common(5)]
     if said := ", ".join(f"{PARTS[part].title} {share:.0%}" for part, share in shares if share >= 0.02):
         yield f"  {said}"
+    for title, line in usual_step(runs):
+        yield from textwrap.wrap(
+            f"{title}: {line}", width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+        )
 
 
 def _shared(findings: list[Finding]) -> list[list[Finding]]:

@@ -17,10 +17,11 @@ from profiler_daemon.client.hook import devices
 from profiler_daemon.client.hook.dynamo import is_any_compiling, without_dynamo
 from profiler_daemon.client.hook.meter import Meter
 from profiler_daemon.client.hook.other_profilers import OtherProfilers
-from profiler_daemon.client.hook.stacks import OWN_THREADS, Stacks, sample_stacks
+from profiler_daemon.client.hook.stacks import Stacks, sample_stacks
 from profiler_daemon.client.job_signals import hold_exceptions
 from profiler_daemon.client.steps_around import StepsAround
 from profiler_daemon.errors import describe
+from profiler_daemon.jobs import OWN_THREADS
 from profiler_daemon.records import Record
 from profiler_daemon.units import MILLISECOND, MINUTE, SECOND
 
@@ -33,11 +34,15 @@ _LONGEST_STEP = 5 * SECOND  # Or ten usual ones. After that, the job has stopped
 _LONGEST_COMPILATION = 5 * MINUTE
 _DEVICE_TIMEOUT = 10.0  # Seconds that a stop waits for the job's kernels. One that is forced waits a tenth.
 _REQUIRED = {"duration": int, "timeout": int, "activities": list, "options": list}
-_OPTIONAL = ("steps", "start_at", "start_step", "step_multiple")
+_OPTIONAL = ("steps", "start_at", "start_step", "step_multiple", "stack_rate")
 
 
 class Outlet(Protocol):
     """Where a capture's progress and results go."""
+
+    @property
+    def has_stacks(self) -> bool:
+        """Whether a reader is sampling the job's stacks."""
 
     def report(self, state: str, note: str = "", pause: int = 0, missed_steps: bool = False) -> None:
         """`running` comes just before the profiler starts, and `saving` just before it stops."""
@@ -337,6 +342,9 @@ class Capture:
             self._conclude("done", self._note)
 
     def _hand_over_stacks(self, duration: int, is_over_after: Callable[[float], object]) -> None:
+        if self.outlet.has_stacks:
+            is_over_after(duration / SECOND)
+            return
         stacks = sample_stacks(duration, is_over_after)
         if not self._is_unwanted:
             self.outlet.hand_over_records(stacks)

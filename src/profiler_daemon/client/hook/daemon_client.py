@@ -9,10 +9,10 @@ from profiler_daemon.client.connection import Connection, NoDaemonError, QuietDa
 from profiler_daemon.client.hook.capture import Capture, Outlet
 from profiler_daemon.client.hook.daemon_outlet import DaemonOutlet
 from profiler_daemon.client.hook.meter import Meter
-from profiler_daemon.client.hook.stacks import OWN_THREADS
 from profiler_daemon.client.hook.step_sender import StepSender
 from profiler_daemon.client.identity import own_identity
 from profiler_daemon.errors import describe, warn_quietly
+from profiler_daemon.jobs import OWN_THREADS
 from profiler_daemon.records import Record
 
 _PERIOD = 0.5  # Seconds between batches of steps, and between tries to connect.
@@ -70,7 +70,7 @@ class DaemonClient:
             except QuietDaemonError:
                 continue
             if order["type"] == "capture" and isinstance(order.get("id"), int):
-                self._take(order, DaemonOutlet(connection, order["id"], self.flush))
+                self._take(order, DaemonOutlet(connection, order, self.flush))
             for capture in list(self._captures) if order["type"] == "cancel" else ():
                 if isinstance(capture.outlet, DaemonOutlet) and capture.order["id"] == order.get("id"):
                     capture.cancel()

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from profiler_daemon import records
 from profiler_daemon.client.connection import Connection
-from profiler_daemon.client.hook.stacks import OWN_THREADS, Stacks
+from profiler_daemon.client.hook.stacks import Stacks
 from profiler_daemon.client.job_metadata import JobMetadata
+from profiler_daemon.client.stack_reader import StackReader
 from profiler_daemon.client.steps_around import StepsAround
+from profiler_daemon.jobs import OWN_THREADS, stack_rate
 from profiler_daemon.records import Record
 
 if TYPE_CHECKING:
@@ -21,8 +23,11 @@ if TYPE_CHECKING:
 class DaemonOutlet:
     """Nothing here waits: what a stuck daemon does not take is dropped."""
 
-    def __init__(self, connection: Connection, number: int, send_steps: Callable[[], None]) -> None:
-        self._connection, self._number, self._send_steps = connection, number, send_steps
+    def __init__(self, connection: Connection, order: Record, send_steps: Callable[[], None]) -> None:
+        self._connection, self._number, self._send_steps = connection, order["id"], send_steps
+        self._rate, self._reader = stack_rate(order), None
+        if self._rate:  # It loads while the job goes on to the start.
+            self._reader = StackReader()
         self._records: list[Record] = []
         self._metadata: JobMetadata | None = None
 
@@ -32,13 +37,18 @@ class DaemonOutlet:
     def report(self, state: str, note: str = "", pause: int = 0, missed_steps: bool = False) -> None:
         if state == "running":
             self._metadata = JobMetadata()
+            if self._reader:
+                self._reader.start(self._rate, self._connection.clock_offset)
         elif state == "saving" and self._metadata:
             self._metadata.catch_up()
+            self._stop_reader()
         elif state == "done":
             self._send_steps()
             self._end_metadata()
+            self._stop_reader()
             with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:  # conda's Python has no memfd_create.
                 file.writelines(map(records.pack, [records.hello(), *_own_threads(), *self._records]))
+                file.writelines(self._reader.blocks() if self._reader else ())
                 file.flush()
                 self._send("part", [file.fileno()], part="records")
         self._send(state, note=note[:1000], pause=pause, missed_steps=missed_steps)
@@ -48,8 +58,17 @@ class DaemonOutlet:
         if metadata:
             self._records += metadata.records(self._connection.clock_offset)
 
+    @property
+    def has_stacks(self) -> bool:
+        return bool(self._reader and not self._reader.trouble)
+
+    def _stop_reader(self) -> None:
+        if self._reader:
+            self._reader.stop()
+
     def close(self) -> None:
         self._end_metadata()
+        self._stop_reader()
 
     def beat(self, state: str) -> None:
         self._send(state)

@@ -18,6 +18,7 @@ from profiler_daemon.client.job_signals import hold_exceptions
 from profiler_daemon.client.steps_around import MOST_STEPS, StepsAround
 from profiler_daemon.errors import describe, warn_quietly
 from profiler_daemon.files import write_whole
+from profiler_daemon.jobs import stack_rate
 
 if TYPE_CHECKING:
     from profiler_daemon.client.hook.session import Session
@@ -84,7 +85,9 @@ class _FolderOutlet:
             self._write(PROGRESS, state=state)
             address = self._plan["socket"]
             address = address.encode("latin-1") if address.startswith("\0") else address
-            self._recording = Recording(self._plan["events"], quiet=True, address=address).__enter__()
+            self._recording = Recording(
+                self._plan["events"], quiet=True, address=address, stack_rate=stack_rate(self._plan["order"])
+            ).__enter__()
         elif state == "saving" and self._recording:
             self._recording.catch_up()
         elif state != "saving":
@@ -113,6 +116,10 @@ class _FolderOutlet:
             self._hook.on_tick.clear()
         if len(steps):
             _leave(self._path(STEPS_AFTER), b"".join(map(records.pack, steps.records(0))))
+
+    @property
+    def has_stacks(self) -> bool:
+        return bool(self._recording and self._recording.has_stacks)
 
     def close(self) -> None:
         if self._recording:

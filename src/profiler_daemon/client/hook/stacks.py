@@ -1,4 +1,7 @@
-"""Python stacks of every thread, sampled from outside it, as nested spans."""
+"""Python stacks of every thread, sampled by one of them, as nested spans.
+
+That misses code that holds the GIL, so it serves only a job that makes no steps and whose memory cannot be read.
+"""
 
 import os
 import sys
@@ -8,11 +11,10 @@ from collections.abc import Callable
 from types import FrameType
 
 from profiler_daemon import clock
-from profiler_daemon.jobs import PYTHON_STACK
+from profiler_daemon.jobs import OWN_THREADS, PYTHON_STACK
 from profiler_daemon.records import Record, time_column
 from profiler_daemon.units import MILLISECOND, SECOND
 
-OWN_THREADS = "profiler-daemon"
 _INTERVAL = 20 * MILLISECOND
 _DEEPEST = 64
 _MOST_SPANS = 20_000

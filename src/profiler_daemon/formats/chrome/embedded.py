@@ -10,6 +10,7 @@ import numpy.typing as npt
 from msgspec import Meta, Struct
 
 from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.recording import wire
 from profiler_daemon.units import MIB
 
 VERSION = 1
@@ -57,6 +58,13 @@ class Spans(Struct):
     columns: dict[str, bytes] = {}
 
 
+class Leaves(Struct):
+    symbols: list[tuple[str, str]]
+    times: bytes
+    tids: bytes  # Values.
+    indices: bytes
+
+
 class Data(Struct):
     start: int  # The `ts` that times count from.
     owners: list[Owner]
@@ -65,6 +73,9 @@ class Data(Struct):
     spans: list[Spans]
     master_port: int | None = None
     launcher: int | None = None
+    stacks: wire.Stacks | None = None  # Its times are nanoseconds from `start`.
+    leaves: Leaves | None = None
+    settings: dict[str, str] = {}
 
 
 class Packed(Struct):

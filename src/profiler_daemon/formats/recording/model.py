@@ -87,6 +87,8 @@ class Recording:
     pairs: list[wire.Clock] = field(default_factory=list)
     marks: list[wire.Marks] = field(default_factory=list)
     notes: list[wire.Note] = field(default_factory=list)
+    stacks: list[wire.Stacks] = field(default_factory=list)
+    leaves: list[wire.Leaves] = field(default_factory=list)
     unavailable: dict[str, str] = field(default_factory=dict)
     is_cut_short: bool = False
 

@@ -48,6 +48,10 @@ def _parse(blocks: Iterable[bytes], name: str) -> Recording:
             recording.unavailable[message.name] = message.reason
         elif isinstance(message, wire.Note):
             recording.notes.append(message)
+        elif isinstance(message, wire.Stacks):
+            recording.stacks.append(message)
+        elif isinstance(message, wire.Leaves):
+            recording.leaves.append(message)
         elif isinstance(message, wire.CutShort):
             recording.is_cut_short = True
         else:

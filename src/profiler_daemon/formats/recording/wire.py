@@ -76,6 +76,45 @@ class Spans(Message, tag="spans", frozen=True):
     master_port: Id | None = None
 
 
+class StackProcess(Struct, frozen=True):
+    pid: Id
+    cpus: list[Id] = []
+    idle_elsewhere: float = 0  # Cores, among the others that its cgroup may use.
+    born: Time | None = None
+
+
+class Stacks(Message, tag="stacks", frozen=True):
+    pid: Id
+    rows: Rows
+    interval: Size
+    frames: list[tuple[str, str, Id]]
+    parents: bytes
+    nodes: bytes
+    threads: list[tuple[Id, Id, str]]
+    first: bytes
+    last: bytes
+    count: bytes
+    thread: bytes
+    stack: bytes
+    state: bytes
+    processes: list[StackProcess] = []
+    torn: Size = 0
+    skipped: Size = 0
+    cut: Size = 0
+
+
+class Leaves(Message, tag="leaves", frozen=True):
+    pid: Id
+    rows: Rows
+    interval: Size
+    files: list[tuple[str, int]]
+    time: bytes
+    tid: bytes
+    file: bytes
+    offset: bytes
+    lost: Size = 0
+
+
 class Task(Message, tag="task", frozen=True):
     key: Id
     process: Id
@@ -130,6 +169,7 @@ class Note(Message, tag="note", frozen=True):
     job_id: str | None = None
     rank: Id | None = None
     master_port: Id | None = None
+    settings: dict[str, str] = {}
 
 
 class CutShort(Message, frozen=True):

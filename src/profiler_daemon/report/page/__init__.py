@@ -16,7 +16,7 @@ from profiler_daemon.report.model import Report
 from profiler_daemon.report.page.content import content
 
 _MOST_BYTES = 9_500_000
-_SCRIPTS = ("common.js", "ranks.js", "steps.js", "device.js", "counters.js", "ops.js", "main.js")
+_SCRIPTS = ("common.js", "ranks.js", "steps.js", "device.js", "flame.js", "counters.js", "ops.js", "main.js")
 
 
 def write_page(report: Report, path: StrPath) -> None:

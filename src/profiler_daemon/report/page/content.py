@@ -8,13 +8,16 @@ from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.causes import CAUSES, PARTS
+from profiler_daemon.formats.arrays import Ints
 from profiler_daemon.report.lines import other_lines
 from profiler_daemon.report.model import Report
 from profiler_daemon.report.page.counters import counters
 from profiler_daemon.report.page.device import device_summary
+from profiler_daemon.report.page.flame import flame_graph
 from profiler_daemon.report.page.ops import op_table
 from profiler_daemon.report.page.ranks import heat_map
 from profiler_daemon.report.page.shrink import Json, bin_size, numbers, peaks, text
+from profiler_daemon.report.step_text import usual_step
 
 _FIRST_RUNS = 8
 _MOST_RUNS = 24
@@ -71,6 +74,7 @@ def _finding(finding: Finding, runs: list[Run], owner: int | None, is_detailed: 
         "evidence": _lines(finding.evidence),
         "others": [f"{size} {title}" for size, title in other_lines(finding)],
         "ops": _lines(finding.ops, 8),
+        "places": [f"{text(place)} {share:.0%}" for place, share in finding.where],
         "advice": text(finding.advice, _SENTENCE),
         "where": text(finding.whose) if owner is not None and len(runs) > 1 else "",
         "run": owner if is_detailed else None,
@@ -83,6 +87,10 @@ def _is_numbered(steps: Steps) -> bool:
     return bool((np.diff(steps.numbers) > 0).all())
 
 
+def _axis(steps: Steps) -> Ints:
+    return steps.numbers if _is_numbered(steps) else np.arange(len(steps))
+
+
 def _spans(steps: Steps, slow: list[int]) -> list[Json]:
     """The stretches of those steps, on both axes. If there are too many, the nearest are joined."""
     rows = np.flatnonzero(np.isin(steps.numbers, slow))
@@ -92,7 +100,7 @@ def _spans(steps: Steps, slow: list[int]) -> list[Json]:
     widest = np.argsort(-gaps, kind="stable")[: _MOST_SPANS - 1]
     cuts = np.sort(widest[gaps[widest] > 1])
     firsts, lasts = rows[np.append(0, cuts + 1)], rows[np.append(cuts, -1)]
-    axis = steps.numbers if _is_numbered(steps) else np.arange(len(steps))
+    axis = _axis(steps)
     return [
         {
             "steps": [int(axis[first]), int(axis[last])],
@@ -114,6 +122,10 @@ def _run(run: Run, causes: list[str], share: float) -> Json:
         "stepSource": text(run.step_source),
         "steps": _steps(run.steps, max(50, int(_MOST_STEPS * share))) if len(run.steps) else None,
         "device": device_summary(run.device, len(run.steps)) if run.device else None,
+        "usual": [(title, text(line, _SENTENCE)) for title, line in usual_step([run])],
+        "flame": flame_graph(code, run.steps, _axis(run.steps), run.code.thread, share)
+        if run.code and (code := run.code.code)
+        else None,
         "counters": counters(run.series, causes, start, share),
         "ops": op_table(run.ops, share) if run.ops.names else None,
     }
@@ -124,11 +136,11 @@ def _steps(steps: Steps, most: int) -> Json:
     firsts = np.arange(0, len(steps), size)
     lasts = np.append(firsts[1:], len(steps)) - 1
     kept = peaks(steps.durs, firsts)
-    axis = steps.numbers if (is_numbered := _is_numbered(steps)) else np.arange(len(steps))
+    axis = _axis(steps)
     return {
         "count": len(steps),
         "binSize": size,
-        "isNumbered": is_numbered,
+        "isNumbered": _is_numbered(steps),
         "median": float(np.median(steps.durs)),
         "times": numbers(np.array([0, steps.starts[-1] + steps.durs[-1] - steps.starts[0]])),
         "firsts": axis[firsts].tolist(),

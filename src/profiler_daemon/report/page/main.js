@@ -11,6 +11,8 @@ function showRun(run, stepRange = null, timeRange = null) {
     fillPicker(run);
     drawOps(run);
     drawDevice(run);
+    fillFlameThreads(run);
+    find("#steps .usual").replaceChildren(...(run?.usual ?? []).map(([title, line]) => element("li", {}, element("b", {}, `${title}: `), line)));
   }
   find("article.chosen")?.classList.remove("chosen");
   drawSteps(run, stepRange);
@@ -64,6 +66,7 @@ function card(finding) {
     element("ul", {}, ...items(finding.evidence)),
     finding.others.length && element("p", { className: "headline" }, `The rest of these steps' extra time: ${finding.others.join(" · ")}`),
     hit.length && element("p", { className: "hit" }, element("span", { className: "caption" }, "Ops hit"), ...hit),
+    finding.places.length && element("p", { className: "hit" }, element("span", { className: "caption" }, "Where"), ...finding.places.map(place => element("code", {}, place))),
   );
   const advice = finding.advice && element("p", { className: "advice" }, element("b", {}, "What to try"), finding.advice);
   const made = coloured(element("article", { className: isPlaced ? "placed" : "" }, size, account, advice), colourOf(finding.cause));

@@ -53,6 +53,7 @@ function drawSteps(run, range = null) {
     shapes: bands(run, span => [span.steps[0] - 0.5, span.steps[1] + 0.5]),
   };
   draw(find("#steps .chart"), traces, layout, zooming(next => drawSteps(run, next)));
+  drawFlame(run, range);
   drawDeviceStrip(run, traces, layout.xaxis);
   find("#steps .legend").replaceChildren(...parts.map(([name, title]) => coloured(element("li", {}, title), colourOf(name))));
   say(

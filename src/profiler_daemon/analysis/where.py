@@ -1,0 +1,43 @@
+"""From time by stack, to the few functions that a report names."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_daemon.analysis.code import Site
+from profiler_daemon.analysis.places import Place
+from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.formats.arrays import Floats, Mask
+
+_LEAST_SHARE = 0.02
+
+
+class Where(NamedTuple):
+    site: Site  # Of the function's costliest line.
+    share: float
+    leaf: Place | None  # The library function in which most of its time went, if one stands out.
+
+
+def by_function(tally: Tally[Site], steps: Mask, less: Mask | None = None) -> list[Where]:
+    """Of what those steps had beyond the steps `less`, the costliest first."""
+    amounts: Floats = tally.means(steps) - (0 if less is None else tally.means(less))
+    functions: dict[tuple[str, str], list[tuple[Site, float]]] = {}
+    for index in np.flatnonzero(amounts).tolist():
+        functions.setdefault(tally.keys[index].place[:2], []).append((tally.keys[index], float(amounts[index])))
+    totals = {function: max(sum(amount for _, amount in its), 0) for function, its in functions.items()}
+    whole = max(sum(totals.values()), 1e-9)
+    found = [
+        _of_function(functions[each], total, whole) for each, total in totals.items() if total >= _LEAST_SHARE * whole
+    ]
+    return sorted(found, key=lambda each: (-each.share, each.site.place))
+
+
+def _of_function(sites: list[tuple[Site, float]], total: float, whole: float) -> Where:
+    lines, leaves = dict[Site, float](), dict[tuple[str, str], tuple[float, Place]]()
+    for site, amount in sites:
+        lines[site._replace(leaf=None)] = lines.get(site._replace(leaf=None), 0) + amount
+        if site.leaf:
+            leaves[site.leaf[:2]] = leaves.get(site.leaf[:2], (0, site.leaf))[0] + amount, site.leaf
+    in_leaf, leaf = max(leaves.values(), default=(0, None))
+    costliest = max(lines, key=lambda site: (round(lines[site], 3), site.place))
+    return Where(costliest, round(total / whole, 3), leaf if in_leaf >= total / 3 else None)

@@ -1,0 +1,57 @@
+"""The job's own Python ran, outside any op.
+
+A healthy model spends time between its ops too, in torch's Python and in its own `forward`. That comes in stretches of
+microseconds, so in those places only longer stretches count.
+"""
+
+import re
+
+from profiler_daemon.analysis.code import RUNNING
+from profiler_daemon.analysis.moments import Moments
+from profiler_daemon.analysis.step_marks import WHOLE_TRACE
+from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.causes.cause import Cause, Inputs, Words
+from profiler_daemon.causes.facts import Facts
+
+_RAN = "in_python_us"
+_LEAST_IN_A_PASS_US, _LEAST_IN_A_FRAMEWORK_US = 500, 5000
+_NOT_PYTHONS = re.compile(
+    r"(^|/)(torch/(autograd|profiler|_dynamo|_inductor|cuda|distributed|jit)|torch_xla|profiler_daemon)/"
+)
+
+
+class PythonCode(Cause):
+    name, title, colour = "python_code", "Python code", "#f59f00"
+    steady_share = 0.2
+    is_on_cpu = True
+    place_parts = (_RAN,)
+
+    def claim_moments(self, moments: Moments) -> None:
+        traced = moments.traced
+        # With no op to go by, a call into torch looks like any other.
+        if not (code := traced.code.code) or not (traced.has_ops or traced.marked.source != WHOLE_TRACE):
+            return
+        samples, lengths = traced.code.samples, moments.time_between_ops()
+        is_python = (samples.states == RUNNING) & ~code.below_own(lambda place: _NOT_PYTHONS.search(place.file))[
+            samples.stacks
+        ]
+        is_direct = ~code.is_in_framework[samples.stacks]
+        in_a_pass = (
+            moments.during_phase("forward") + moments.during_phase("backward") + moments.during_phase("optimizer")
+        )
+        direct = moments.in_samples(is_python & is_direct) * ((in_a_pass == 0) | (lengths >= _LEAST_IN_A_PASS_US))
+        others = moments.in_samples(is_python & ~is_direct) * (lengths >= _LEAST_IN_A_FRAMEWORK_US)
+        moments.measure(_RAN, (direct + others) * (lengths > 0), "on_cpu")
+
+    def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
+        """After the causes that say why code was slow."""
+        steps.move(self.name, steps.measure(_RAN), "on_cpu")
+
+    def describe(self, facts: Facts) -> Words:
+        advice = "Use tensor ops for it, do it less often, or move it to another process."
+        if facts.growth():
+            advice = "Do only the new part each time, such as appending to a file, and keep no growing list."
+        return Words(f"Python code{facts.at()}", [facts.leaf()], advice)
+
+
+CAUSE = PythonCode()

@@ -1,0 +1,18 @@
+"""Where in the job's code a DataLoader's workers were, for the causes that blame them."""
+
+import numpy as np
+
+from profiler_daemon.analysis.code import RUNNING, Site
+from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.causes.cause import Inputs
+
+
+def worker_places(inputs: Inputs, is_running: bool) -> Tally[Site] | None:
+    """Of their samples while they made a batch: those on a CPU, or those asleep. None if no worker was sampled."""
+    if not inputs.traced or not (code := (own := inputs.traced.code).code):
+        return None
+    stacks, pids = code.stacks, code.worker_pids()
+    of_workers = np.array([pid in pids for pid, _, _ in stacks.names], bool)[stacks.threads]
+    is_fetching = code.through(lambda place: place.file.endswith("utils/data/_utils/fetch.py"))[stacks.stacks]
+    samples, _ = code.samples(of_workers & is_fetching & ((stacks.states == RUNNING) == is_running))
+    return own.tally(samples, np.ones(len(samples.times), bool)) if len(samples.times) else None

@@ -1,0 +1,46 @@
+"""The flame graph's data: a tree of functions, and each thread's samples in each step."""
+
+import numpy as np
+
+from profiler_daemon.analysis.code import RUNNING, Code
+from profiler_daemon.analysis.places import is_library
+from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.formats.arrays import Ints
+from profiler_daemon.report.page.shrink import Json, bin_size, text
+
+_MOST_THREADS = 16
+_MOST_CELLS, _MOST_STEPS = 40_000, 500
+
+
+def flame_graph(code: Code, steps: Steps, axis: Ints, stepping_thread: int, share: float) -> Json | None:
+    """`axis` has the place of each step on the page's charts."""
+    stacks = code.stacks
+    running = np.bincount(stacks.threads, stacks.counts * (stacks.states == RUNNING), len(stacks.names))
+    threads = [each for each in np.unique(stacks.threads).tolist() if not code.is_ours[each]]
+    threads = sorted(threads, key=lambda each: (each != stepping_thread, -running[each]))[:_MOST_THREADS]
+    samples, owners = code.samples(np.isin(stacks.threads, threads))
+    rows, size = steps.as_slices().holding(samples.times), bin_size(len(steps), _MOST_STEPS)
+    if not (rows >= 0).any():
+        return None
+    columns = np.array([owners, rows // size * size, samples.stacks, samples.states != RUNNING])[:, rows >= 0]
+    cells, counts = np.unique(columns, axis=1, return_counts=True)
+    # If there are too many, the stepping thread's stay, and then the largest.
+    kept = np.lexsort((-counts, cells[0] != stepping_thread))[: max(200, int(_MOST_CELLS * share))]
+
+    functions, nodes, found = dict[tuple[str, str], int](), dict[tuple[int, int], int](), dict[int, int]()
+    for stack in np.unique(cells[2, kept]).tolist():
+        node = -1
+        for place in reversed(list(code.path(stack))):
+            node = nodes.setdefault((node, functions.setdefault(place[:2], len(functions))), len(nodes))
+        found[stack] = node
+    return {
+        "interval": stacks.interval,
+        "leftOut": int(counts.sum() - counts[kept].sum()),
+        "threads": [text(code.thread_title(each), 80) for each in threads],
+        "functions": [(text(name, 120), text(file, 200), not is_library(file)) for name, file in functions],
+        "nodes": list(nodes),
+        "cells": [
+            (threads.index(thread), int(axis[row]), found[stack], waits, count)
+            for (thread, row, stack, waits), count in zip(cells[:, kept].T.tolist(), counts[kept].tolist(), strict=True)
+        ],
+    }

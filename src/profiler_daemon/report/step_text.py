@@ -1,0 +1,41 @@
+"""Where the usual step's time goes, by phase, by function and in native code."""
+
+from collections.abc import Iterator
+
+from profiler_daemon.analysis.phases import PHASES
+from profiler_daemon.analysis.run import Run
+from profiler_daemon.analysis.steps import usual_steps
+
+_LEAST_SHARE = 0.02
+_FEWEST_SAMPLES = 20
+_MOST_FUNCTIONS, _MOST_OPS, _MOST_LEAVES = 4, 2, 2
+
+
+def usual_step(runs: list[Run]) -> Iterator[tuple[str, str]]:
+    """Each line's title and its text. Of several runs, functions are the first's."""
+    runs = [run for run in runs if len(run.steps)]
+    if not runs:
+        return
+    totals = dict.fromkeys(PHASES, 0.0)
+    whole, rare = 0.0, dict.fromkeys(PHASES, 0.0)
+    for run in runs[:64]:
+        usual = usual_steps(run.steps)
+        whole += float(run.steps.durs[usual].sum())
+        for name, values in run.steps.phases().items():
+            totals[name] += float(values[usual].sum())
+            rare[name] += float(values.sum() / max(run.steps.durs.sum(), 1e-9)) / min(len(runs), 64)
+    shares = {name: total / max(whole, 1e-9) for name, total in totals.items()}
+    if said := ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= _LEAST_SHARE / 2):
+        others = [f"{name} {rare[name]:.0%}" for name in PHASES if rare[name] >= _LEAST_SHARE > 2 * shares[name]]
+        yield "The usual step", said + f". Of all steps: {', '.join(others)}" * bool(others)
+    functions = [(place, share) for place, share in runs[0].functions[:_MOST_FUNCTIONS] if share >= _LEAST_SHARE]
+    if functions:
+        yield "By function", ", ".join(f"{place} {share:.0%}" for place, share in functions)
+    ops = [
+        f"{each.op} is "
+        + " and ".join(f"{leaf.share:.0%} {leaf.title}" for leaf in each.leaves[:_MOST_LEAVES] if leaf.share >= 0.1)
+        for each in runs[0].native[:_MOST_OPS]
+        if each.leaves[0].share >= 0.1 and each.samples >= _FEWEST_SAMPLES
+    ]
+    if ops:
+        yield "In native code", "; ".join(ops)

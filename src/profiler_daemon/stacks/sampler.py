@@ -1,0 +1,168 @@
+"""Sampling a job's threads at a steady rate, within a budget of CPU time."""
+
+import contextlib
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from profiler_daemon import clock, records
+from profiler_daemon.records import Record
+from profiler_daemon.stacks.batch import Batch
+from profiler_daemon.stacks.cpus import Cpus, allowed_cpus
+from profiler_daemon.stacks.leaves import Leaves
+from profiler_daemon.stacks.memory import TornError
+from profiler_daemon.stacks.process import PythonProcess, Thread
+from profiler_daemon.stacks.tree import Tree
+from profiler_daemon.units import MILLISECOND, SECOND
+
+_BUDGET = 0.1  # Of each interval, for samples. Threads that do not fit take turns.
+_CHORE_SHARE = 0.005  # Of a CPU, for each kind of search.
+_BATCH_TIME, _BATCH_ROWS = 2 * SECOND, 5000
+_CODES_CHECKED = 200
+
+
+class _Chore:
+    """It is done less often if it takes long, as with thousands of threads."""
+
+    def __init__(self, least_period: int) -> None:
+        self._least, self.due = least_period, 0
+
+    @contextlib.contextmanager
+    def timed(self, now: int) -> Iterator[None]:
+        began = time.thread_time_ns()
+        with contextlib.suppress(TornError, OSError):
+            yield
+        self.due = now + min(max(self._least, int((time.thread_time_ns() - began) / _CHORE_SHARE)), 5 * SECOND)
+
+
+class Sampler:
+    def __init__(self, tree: Tree, interval: int, on_new_threads: Callable[[], None], has_leaves: bool) -> None:
+        self.tree, self._interval, self._on_new_threads = tree, interval, on_new_threads
+        self.names: dict[tuple[int, int], str] = {}
+        self._root = tree.processes[tree.root]
+        self._batch, self._cpus = Batch(interval), Cpus(tree.root)
+        self._leaves = Leaves(tree.root, self._root.own_pid, interval) if has_leaves else None
+        self._seek_children, self._seek_native = _Chore(max(50 * MILLISECOND, interval)), _Chore(SECOND // 4)
+        self._seek_threads: dict[PythonProcess, _Chore] = {}
+        self._turns: deque[tuple[PythonProcess, Thread]] = deque()
+        self._seen: dict[int, tuple[int | None, set[int]]] = {}  # By own pid, in this batch: its birth and its CPUs.
+        self._period_start = self._batch_start = self.due = clock.now()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.tree.root not in self.tree.processes
+
+    def tick(self) -> None:
+        now = clock.now()
+        self._sample_all(now)
+        if not self.has_ended:
+            self._do_chores(now)
+        # At a random moment of each period, so that a job that keeps the same beat is not always seen in one place.
+        missed = max((now - self._period_start) // self._interval - 1, 0)
+        self._batch.skipped += missed * len(self._turns)
+        self._period_start += (missed + 1) * self._interval
+        self.due = self._period_start + random.randrange(self._interval)
+
+    def _sample_all(self, now: int) -> None:
+        for process in list(self.tree.processes.values()):
+            self._find_threads(process, now)
+        if self.has_ended:
+            return
+        root, turns = self._root, self._turns
+        first = list(root.threads.values())[:1]
+        with contextlib.suppress(TornError):
+            if (holder := root.interpreter.gil_holder()[0]) in root.unfollowed and root.follow(root.unfollowed[holder]):
+                turns.append((root, root.threads[holder]))
+                self._on_new_threads()
+            first += [root.threads[holder]] if holder in root.threads and root.threads[holder] not in first else []
+        deadline = time.thread_time_ns() + int(_BUDGET * self._interval)
+        for thread in first:
+            self._sample(root, thread)
+        for done in range(len(turns)):
+            if done % 8 == 7 and time.thread_time_ns() > deadline:
+                self._batch.skipped += len(turns) - done
+                break
+            process, thread = turns[0]
+            turns.rotate(-1)
+            if thread not in first:
+                self._sample(process, thread)
+
+    def _sample(self, process: PythonProcess, thread: Thread) -> None:
+        if process.threads.get(thread.state.address) is thread:
+            try:
+                self._batch.add(thread.ids, process.sample(thread), clock.now())
+            except TornError:
+                self._batch.torn += 1
+                process.newest = -1
+            except OSError:
+                process.drop(thread)
+                process.newest = -1
+
+    def _find_threads(self, process: PythonProcess, now: int) -> None:
+        self._batch.skipped += len(process.unfollowed)
+        if (chore := self._seek_threads.get(process)) is None:
+            chore = self._seek_threads[process] = _Chore(0)
+        if now < chore.due:
+            return
+        with contextlib.suppress(TornError):
+            if process.newest >= 0 and process.interpreter.newest_thread() == process.newest:
+                return
+        if not process.is_alive():
+            self.tree.drop(process)
+            del self._seek_threads[process]
+        else:
+            with chore.timed(now):
+                if process.find_threads() and process is self._root:
+                    self._on_new_threads()
+            self._note(process)
+        self._turns = deque((each, thread) for each in self.tree.processes.values() for thread in each.threads.values())
+
+    def _note(self, process: PythonProcess) -> None:
+        cpus = allowed_cpus(process.some_threads() if process is self._root else [process.pid])
+        self._seen[process.own_pid] = (
+            self.tree.born.get(process.pid),
+            cpus or self._seen.get(process.own_pid, (0, cpus))[1],
+        )
+
+    def _do_chores(self, now: int) -> None:
+        if now >= self._seek_children.due:
+            with self._seek_children.timed(now):
+                self.tree.look(now)
+        if now >= self._seek_native.due:
+            with self._seek_native.timed(now):
+                for process in self.tree.processes.values():
+                    self._note(process)
+                if self._leaves:
+                    self._leaves.look()
+
+    @property
+    def has_batch(self) -> bool:
+        return len(self._batch) >= _BATCH_ROWS or self.due - self._batch_start >= _BATCH_TIME
+
+    def take(self, offset: int) -> list[Record]:
+        """`offset` leads from our clock to the daemon's."""
+        batch, self._batch, self._batch_start = self._batch, Batch(self._interval), clock.now()
+        self._cpus.measure()
+        processes = [
+            {"pid": pid, "born": born and born + offset, **self._cpus.describe(cpus)}
+            for pid, (born, cpus) in self._seen.items()
+        ]
+        self._seen = {
+            each.own_pid: self._seen[each.own_pid]
+            for each in self.tree.processes.values()
+            if each.own_pid in self._seen
+        }
+        found = [batch.record(offset, self.names) | {"pid": self._root.own_pid, "processes": processes}]
+        for process in self.tree.processes.values():
+            process.interpreter.forget_freed_code(_CODES_CHECKED)
+        if unread := self.tree.unread:
+            found.append(records.unavailable("stacks.children", next(iter(unread.values()))))
+        if not all(each.clean_up for each in self._root.threads.values()):
+            found.append(
+                records.unavailable("stacks.gil", "its C library is not glibc, whose threads say what they await.")
+            )
+        if self._leaves:
+            found += filter(None, [self._leaves.take(offset, self._root.own_ids)])
+            found += [records.unavailable("leaves", self._leaves.trouble)] * bool(self._leaves.trouble)
+        return found
