@@ -27,6 +27,7 @@ from profiler_daemon.analysis.steps import COPYING, ON_DISK, RUNNABLE
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.traced import Traced
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
+from profiler_daemon.records import STACK_STATES
 
 RUNNING = "running"  # Of ops: the time on a CPU, or in a state that is not known.
 
@@ -107,7 +108,8 @@ class _Job:
         self.others = {each: profile.states_of(*self.trace.threads[each]) for each in with_ops if each != self.thread}
         self.workers = [each.states for each in profile.threads_of(Role.DATALOADER_WORKER)]
         # A GPU job's ops only launch. Its busy threads are NCCL's, which spin and have no name of their own.
-        threads = {self.trace.threads[each] for each in np.unique(ops.threads)}
+        threads: set[tuple[object, object]] = {self.trace.threads[each] for each in np.unique(ops.threads)}
+        threads |= {each[:2] for each in profile.stacks.names} if profile.stacks else set()  # Nor are Python's in it.
         self.pool = [] if traced.device else self._pool(profile, threads)
 
     def _pool(self, profile: Profile, with_ops: set[tuple[object, object]]) -> list[States]:
@@ -263,6 +265,8 @@ class Moments:
             phases = (self.during_phase(name) * (index + 1) for index, name in enumerate(self.traced.phases))
             contexts = (2 * sum(phases, self._zeros) + self.computing).astype(np.int64)
             self._samples = sampled.sample_of_cells(grid, own.samples, own.interval, blocked + disk > 0.5, contexts)
+        in_gil = blocked * self.in_samples(own.samples.states == STACK_STATES.index("gil"))  # That waits for no op.
+        blocked = blocked - in_gil
         self._syncing = grid.within(syncs[syncs.threads == job.thread])
         for thread in job.others.keys() & {*np.unique(ops.threads).tolist(), *np.unique(syncs.threads).tolist()}:
             its_sync = grid.within(syncs[syncs.threads == thread])
@@ -275,7 +279,7 @@ class Moments:
         pool, led = self._any_of(job.pool), blocked * self.computing
         held_up, helped = led * pool.runnable, led * (1 - pool.runnable) * pool.on_cpu
         self._pool_waits = on_cpu * self.computing * pool.runnable
-        on_cpu, runnable, blocked = on_cpu + helped, runnable + held_up, blocked - held_up - helped
+        on_cpu, runnable, blocked = on_cpu + helped, runnable + held_up, blocked - held_up - helped + in_gil
         self.parts = {"on_cpu": on_cpu, RUNNABLE: runnable, ON_DISK: disk, "blocked": blocked, "unmeasured": unknown}
 
     def _follow_launchers(self, idle: Slices) -> None:

@@ -35,13 +35,14 @@ class OpLeaves(NamedTuple):
 
 
 class Native:
-    """A thread with no ops of its own works for the stepping thread's."""
+    """A thread with no ops of its own works for the stepping thread's, unless it is one of `python_tids`."""
 
-    def __init__(self, leaves: Leaves, trace: Trace, ops: Slices, thread: int) -> None:
+    def __init__(self, leaves: Leaves, trace: Trace, ops: Slices, thread: int, python_tids: list[int]) -> None:
         self._leaves, self._names = leaves, trace.names
         ops = ops.only(IS_RANGE)
         ops = ops[ops.column(IS_RANGE) == 0]
-        by_tid = {trace.threads[each][1]: each for each in np.unique(ops.threads).tolist()}
+        by_tid: dict[object, int] = dict.fromkeys(python_tids, -1)
+        by_tid |= {trace.threads[each][1]: each for each in np.unique(ops.threads).tolist()}
         owners = np.array([by_tid.get(tid, thread) for tid in leaves.tids.tolist()], np.int64)
         self._ops: Ints = np.full(len(owners), -1)
         for each in np.unique(owners).tolist():

@@ -26,7 +26,8 @@ class Traced:
         self.steps = self.device.steps if self.device else marked.steps
         self.code = StepCode(profile, trace, marked.thread, self.steps)
         self.phases = find_phases(trace, ops, marked, self.code) if self.has_ops else {}
-        self.native = Native(profile.leaves, trace, ops, marked.thread) if profile.leaves else None
+        python_tids = [tid for _, tid, _ in profile.stacks.names] if profile.stacks else []
+        self.native = Native(profile.leaves, trace, ops, marked.thread, python_tids) if profile.leaves else None
         if self.device:
             ops = dataclasses.replace(ops, columns=ops.columns | {"kernel_us": self.device.kernel_time_in(ops)})
         self.ops = ops

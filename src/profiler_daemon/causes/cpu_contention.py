@@ -54,7 +54,7 @@ class CpuContention(Cause):
             facts.of, ("cpus", "torch_threads", "own_queue_share", "spinning_share")
         )
         spins = f"{spinning:.0%} of its ops' CPU time was OpenMP's spinning." if spinning >= _MUCH_SPINNING else ""
-        if threads > cpus and not own_share < _OWN_QUEUE:
+        if threads > cpus and not own_share < _OWN_QUEUE / 3:
             many = f"torch has {threads:.0f} threads for {counted_noun(cpus, 'CPU')}."
             advice = f"Set OMP_NUM_THREADS={cpus:.0f}, and give torch.set_num_threads no more."
             return Words(

@@ -72,7 +72,9 @@ class Facts:
         site, share, _ = self.where[0]
         if share < 0.6 and len(self.where) > 1:
             return " in " + listed([f"{each.site.place} ({each.share:.0%})" for each in self.where[:2]])
-        return f" in {site.place}" + f", called from {site.caller}" * bool(site.caller)
+        return f" in {site.place}" + f", called from {site.caller}" * bool(
+            site.caller and site.caller.function != "<module>"
+        )
 
     def leaf(self) -> str:
         return f"Much of it is inside {self.where[0].leaf}." if self.where and self.where[0].leaf else ""

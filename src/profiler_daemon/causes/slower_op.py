@@ -43,7 +43,7 @@ class SlowerOp(Cause):
         inputs = "with inputs of the same size" if has_shapes else "with as many calls"
         leaves = next((each.leaves for each in facts.run.native if each.op in facts.ops), [])
         return Words(
-            f"{listed(facts.ops) or 'An op'} took longer, {inputs}{facts.at()}",
+            f"{listed(facts.ops) or 'An op'} took longer, {inputs}",
             [
                 "Other ops kept their pace." + " Record shapes to rule out larger inputs." * (not has_shapes),
                 *(f"{each.share:.0%} of its time is in {each.title}." for each in leaves[:1]),
