@@ -30,10 +30,11 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # Others' tools that some tests check us against. They are large, and cannot share an environment with ours.
-peers: .venv-xla/.done .venv-xprof/.done .venv-aiu/.done .venv-torch2.5.1/.done .venv-torch2.3.1/.done
+peers: .venv-xla/.done .venv-xprof/.done .venv-aiu/.done .venv-torch2.5.1/.done .venv-torch2.3.1/.done \
+	$(foreach version,3.10 3.11 3.12 3.13 3.14 3.14t,.venv-python$(version)/.done) .venv-go/.done .venv-trainers/.done
 
 clean:
-	rm -rf $(VENV) .venv-xla .venv-xprof .venv-aiu .venv-torch* out build dist src/*.egg-info
+	rm -rf $(VENV) .venv-xla .venv-xprof .venv-aiu .venv-torch* .venv-python* .venv-go .venv-trainers out build dist src/*.egg-info
 
 $(VENV)/.venv:
 	$(PYTHON) -m venv $(VENV)
@@ -68,6 +69,23 @@ $(VENV)/.dev: $(VENV)/.product $(VENV)/.torch
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
 		python=3.11 'pytorch=$*=cpu_generic*' pip 'numpy<2'
 	$(@D)/bin/python -m pip install --quiet msgpack msgspec psutil pyyaml
+	touch $@
+
+.venv-python%/.done:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		python=$(*:t=) $(if $(filter %t,$*),python-freethreading)
+	touch $@
+
+.venv-go/.done:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge go-nocgo
+	touch $@
+
+# It sees our own environment's torch.
+.venv-trainers/.done: $(VENV)/.torch
+	$(BIN)/python -m venv $(@D)
+	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
+		> "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/base.pth"
+	$(@D)/bin/python -m pip install --quiet transformers accelerate lightning
 	touch $@
 
 .venv-xprof/.done:

@@ -15,6 +15,7 @@ NAMES = [
     "rings",
     "threads",
     "crowd",
+    "stacks",
     "rest",
     "scrape",
     "trigger",

@@ -30,7 +30,11 @@ def in_this_process(work):
 
 
 def as_a_command(*words):
-    with subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    """With bytecode cached for both, as it is once they are installed."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    with subprocess.Popen(
+        [sys.executable, *words], env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return usage.ru_utime + usage.ru_stime
@@ -57,6 +61,7 @@ def run():
         return
     logging.disable()
     warnings.simplefilter("ignore")
+    as_a_command("-m", "profiler_daemon", "report", "--help")
     paths, times = sorted([*TRACES.glob("*/*.json.gz"), *TRACES.glob("gpu/*/rank0.json.gz")]), []
     for path in paths:
         with tempfile.TemporaryDirectory() as folder:

@@ -11,6 +11,8 @@ def timed(work, *arguments):
 
 class Fault:
     method = "the piece's wall time"
+    function = ""  # That the finding must name first.
+    least = 0.35  # One that adds less than this share of a step did not take, and is planted again.
 
     def __init__(self, plant, run):
         self.plant, self.run = plant, run

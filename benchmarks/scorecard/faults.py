@@ -8,6 +8,7 @@ import time
 
 import torch
 
+from benchmarks.scorecard.code_faults import CODE_FAULTS
 from benchmarks.scorecard.fault import Fault, timed
 from benchmarks.scorecard.machine_faults import Neighbour, Quota, SlowClock
 
@@ -121,6 +122,7 @@ class Recompile(Fault):
 
 
 FAULTS = {
+    **CODE_FAULTS,
     "cpu_contention": Neighbour,
     "cpu_throttling": Quota,
     "page_faults": FreshTensor,

@@ -15,7 +15,7 @@ import torch
 import profiler_daemon
 from benchmarks.scorecard import models
 from benchmarks.scorecard.fault import timed
-from benchmarks.scorecard.plan import STEPS
+from benchmarks.scorecard.plan import CAUSE_OF, STEPS
 
 NEARBY = 6  # Unplanted steps on each side of the planted ones, which the truth is measured against.
 
@@ -38,6 +38,7 @@ class Job:
     def __init__(self, run, faults, device="cpu", sync=lambda: None):
         self.run, self.faults, self.device, self.sync = run, faults, device, sync
         self.on_load, self.steps, self.switched_on = lambda number: None, {}, set()
+        self.loader_options = {"num_workers": 1}
         for fault in faults:
             fault.enter()
         torch.manual_seed(0)
@@ -48,7 +49,9 @@ class Job:
         self._fit_batch()
         for fault in faults:
             fault.prepare(self)
-        self.loader = run.loader and iter(torch.utils.data.DataLoader(Batches(self), batch_size=None, num_workers=1))
+        self.loader = run.loader and iter(
+            torch.utils.data.DataLoader(Batches(self), batch_size=None, **self.loader_options)
+        )
 
     def _fit_batch(self):
         rows = 256 if self.run.model == "mlp" else 8
@@ -143,7 +146,9 @@ class Job:
         # Step 0 holds the profiler's start. The median, since a first step also waits for the loader's.
         usual = statistics.median(costs[number] for number in nearby if number and number in costs)
         extra = {number: round((costs[number] - usual) * 1e6) for number in fault.plant.steps}
-        return {"cause": fault.plant.cause, "method": fault.method, "total_us": sum(extra.values()), "extra_us": extra}
+        about = {"cause": CAUSE_OF.get(fault.plant.cause, fault.plant.cause), "kind": fault.plant.cause}
+        about |= {"function": fault.function, "method": fault.method, "least": fault.least}
+        return about | {"total_us": sum(extra.values()), "extra_us": extra}
 
     def record(self, folder):
         for number in range(-NEARBY, 0):

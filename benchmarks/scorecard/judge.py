@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import Row
+from benchmarks.scorecard.plan import IN_CODE
 from profiler_daemon import cli
 
 SHARE, TOLERANCE = 95, 20  # Percent.
@@ -30,7 +31,15 @@ class Outcome:
         found = [finding["cause"] for finding in self.findings]
         if self.trouble or not self.truth:
             return not self.trouble and not found
-        return {each["cause"] for each in self.truth} <= set(found[:1] if len(self.truth) == 1 else found)
+        function = self.truth[0].get("function")
+        is_named = not function or function in [
+            at["function"] for each in self.findings[:1] for at in each.get("where", ())[:1]
+        ]
+        return is_named and {each["cause"] for each in self.truth} <= set(found[:1] if len(self.truth) == 1 else found)
+
+    @property
+    def is_in_code(self):
+        return len(self.truth) == 1 and self.truth[0].get("kind", self.truth[0]["cause"]) in IN_CODE
 
     @property
     def error(self):
@@ -41,18 +50,22 @@ class Outcome:
 
     @property
     def is_miss(self):
-        return not self.is_right or (len(self.truth) == 1 and self.error > TOLERANCE)
+        return not self.is_right or (len(self.truth) == 1 and not self.is_in_code and self.error > TOLERANCE)
 
     def __str__(self):
         if self.trouble:
             return f"{self.name}: {self.trouble}"
         planted = [_told(each["cause"], each["total_us"], each["extra_us"]) for each in self.truth]
-        found = [_told(each["cause"], _total(each), each["steps"]) for each in self.findings]
+        found = [_told(each["cause"], _total(each), each["steps"]) + _place(each) for each in self.findings]
         return f"{self.name}: planted {', '.join(planted) or 'nothing'}; found {', '.join(found) or 'nothing'}"
 
 
 def _total(finding):
     return finding["extra_us"] * len(finding["steps"])
+
+
+def _place(finding):
+    return "".join(f" in {each['function']}" for each in finding.get("where", ())[:1])
 
 
 def _told(cause, total_us, steps):
@@ -98,6 +111,10 @@ def judge(folder, only=""):
     if not outcomes:
         raise SystemExit(f"{folder} holds no such run. Make some with `python -m benchmarks.scorecard record`.")
     healthy, singles, doubles = ([each for each in outcomes if len(each.truth) == count] for count in range(3))
+    in_code, singles = [each for each in singles if each.is_in_code], [each for each in singles if not each.is_in_code]
+    if in_code:
+        yield _share("Scorecard: a fault in the code gets its cause and function", [each.is_right for each in in_code])
+        yield Row("Scorecard: median error of its size", [each.error for each in in_code], unit="%")
     if singles:
         yield _share("Scorecard: the first finding is right", [each.is_right for each in singles])
         yield _share(f"Scorecard: and its size is within {TOLERANCE}%", [not each.is_miss for each in singles])

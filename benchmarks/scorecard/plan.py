@@ -19,6 +19,32 @@ SINGLES = {
     "xla_compile": (4, False, [""]),
     "gpu_throttling": (6, False, ["thermal", "power_cap"]),
 }
+# Those in the job's code, which need its stacks. For each: whether each run hits every step, and its variants.
+IN_CODE = {
+    "python_code": [
+        (False, "count_words"),
+        (True, "encode_metrics"),
+        (True, "sort_scores"),
+        (True, "rescan_history"),
+        (False, "sort_scores"),
+    ],
+    "blocking_call": [
+        (True, "ask_server"),
+        (False, "await_writer"),
+        (False, "run_tool"),
+        (True, "poll_file"),
+        (False, "ask_server"),
+    ],
+    "gil_contention": [(False, ""), (True, "")] * 2,
+    "checkpoint": [(False, ""), (False, ""), (False, ""), (True, "")],
+    "evaluation": [(False, "no_grad"), (False, "inference"), (False, "grad"), (False, "no_grad")],
+    "dataloader_restart": [(False, "1"), (False, "2")] * 2,
+    "cpu_affinity": [(True, ""), (True, ""), (False, "")],
+    "debug_mode": [(True, "")] * 4,
+    "oversubscribed": [(True, "")] * 3,
+    "slower_op": [(False, "shapes"), (False, "plain")] * 2,
+}
+CAUSE_OF = {"oversubscribed": "cpu_contention"}
 # Neither of a pair hides the other, as a wait would hide a quota by leaving it unspent.
 PAIRS = [
     ("python_gc", "page_faults"),
@@ -78,7 +104,7 @@ def card(seed):
         causes = [plant.cause for plant in plants]
         if "dataloader_cpu" in causes and len(os.sched_getaffinity(0)) <= threads:
             threads = 1  # A worker with no core of its own would plant contention too.
-        loader = loader or any(cause.startswith("dataloader") for cause in causes)
+        loader = loader or any(cause in ("dataloader_wait", "dataloader_cpu", "cpu_affinity") for cause in causes)
         words = [kind, f"{index:02}", *causes * (len(causes) > 1), model, f"{threads}t", source]
         words += [plant.variant for plant in plants if plant.variant]
         words += ["every"] * any(plant.every_step for plant in plants) + ["loader"] * (loader and not plants)
@@ -108,4 +134,16 @@ def card(seed):
     for index, (kind, source) in enumerate(zip(dealt(kinds, HEALTHY), dealt(sources, HEALTHY), strict=True)):
         model, threads, loader = kind
         runs.append(make("healthy", index, model, threads, source, [], loader))
+    for cause, kinds in IN_CODE.items():
+        strengths = [1.6 + 2.4 * (index + dice.random()) / len(kinds) for index in range(len(kinds))]
+        hands = (dealt(each, len(kinds)) for each in (MODELS, sources[:-1], strengths))
+        for index, ((lasts, variant), model, source, strength) in enumerate(zip(kinds, *hands, strict=True)):
+            steps = (
+                list(STEPS)
+                if lasts
+                else block()
+                if cause in ("cpu_affinity", "slower_op") or index % 2
+                else block(15)[::5]
+            )
+            runs.append(make(cause, index, model, 1, source, [Plant(cause, variant, strength, steps)]))
     return runs

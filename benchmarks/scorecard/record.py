@@ -26,7 +26,7 @@ from tests.support.nvml import StandIn, build
 ROOT = Path(__file__).parents[2]
 XLA_PYTHON = ROOT / ".venv-xla/bin/python"
 PATIENCE = 120  # Seconds for one run.
-TRIES, LEAST = 3, 0.35  # A fault that adds less than this share of a step did not take, and is planted again.
+TRIES = 3
 
 
 def _train(run, faults, folder):
@@ -67,7 +67,9 @@ def _record_planted(run, folder, gpu):
     for _ in range(TRIES):
         _record_one(run, folder, gpu)
         notes = json.loads((folder / f"{run.name}.truth.json").read_text())
-        if all(each["total_us"] / len(each["extra_us"]) > LEAST * notes["usual"] * 1e6 for each in notes["truth"]):
+        if all(
+            each["total_us"] / len(each["extra_us"]) > each["least"] * notes["usual"] * 1e6 for each in notes["truth"]
+        ):
             break
     return notes
 

@@ -21,7 +21,7 @@ def test_the_daemon_holds_a_request_to_the_shared_bounds(key, bounds):
 
 def test_a_record_has_the_keys_that_version_1s_agent_and_hook_read_and_no_unset_one():
     request = CaptureRequest(start_step=0)
-    assert request.record().keys() == {"duration", "timeout", "activities", "options", "start_step"}
+    assert request.record().keys() == {"duration", "timeout", "activities", "options", "start_step", "stack_rate"}
     assert CaptureRequest.from_record(request.record() | {"events": None, "of a later version": 1}) == request
 
 

@@ -4,10 +4,9 @@ Its clock moves one nanosecond for each instruction, which gives a truth that no
 """
 
 import pytest
-from perf import arm_machine
 from perf.harness import assert_planted, gaps_over, growth, unavailable
 
-from support import needs_program
+from support import arm_machine, needs_program
 from support.daemons import of_type, rows
 
 pytestmark = [

@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 
 import profiler_daemon
+from profiler_daemon.analysis.phases import PHASES
 from profiler_daemon.causes import CAUSES
 from support import ROOT, cli
 from support.scenes import RANGE, Play
@@ -46,8 +47,11 @@ def test_the_documented_cause_reaches_the_text_the_json_the_tables_and_the_page(
 
 
 def test_no_other_file_of_the_analysis_names_a_cause():
-    """The job and the collectors have series of the same names as some causes, and `unexplained` is also a word."""
-    names = set(CAUSES) - {"unexplained"}
+    """The job and the collectors have series of the same names as some causes, and `unexplained` is also a word.
+
+    Two causes have the names of phases.
+    """
+    names = set(CAUSES) - {"unexplained", *PHASES}
     for folder in ("analysis", "formats", "readers", "merged", "report", "cli"):
         for path in (PACKAGE / folder).rglob("*.py"):
             texts = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}

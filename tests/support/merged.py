@@ -22,7 +22,7 @@ class Trace:
 
     def values(self, name, key):
         """None where the key is absent."""
-        return [event["args"].get(key) for event in self.slices(name)]
+        return [event["args"].get(key) for event in self.slices(name) if not event["name"].endswith(")")]
 
     def tracks(self):
         return {event["name"] for event in self.events if event.get("ph") == "C"}

@@ -54,8 +54,10 @@ def find_phases(trace: Trace, ops: Slices, marked: Marked, code: StepCode) -> di
     tops = real.outermost()
     tops = tops[~(Cover(Slices.joined([nodes, loads, updates])).time(tops.starts, tops.ends) > tops.durs / 2)]
     of_model = tops.sums(real.starts[real.named(trace.names, _OF_A_MODEL.match)])
-    has_node = np.isin(real.column(SEQUENCE), nodes.column(SEQUENCE))
-    trains = tops.sums(real.starts[has_node]) > 0
+    # An op that makes no node has the number that the next node will get, so of each number the last op counts.
+    numbered = real[np.isin(real.column(SEQUENCE), nodes.column(SEQUENCE)) & (tops.holding(real.starts) >= 0)]
+    lasts = np.unique(numbered.column(SEQUENCE)[::-1], return_index=True)[1]
+    trains = tops.sums(numbered.starts[::-1][lasts]) > 0
     if not trains.any():  # It does not train, or has no sequence numbers.
         trains = np.ones(len(tops), bool)
 

@@ -9,6 +9,7 @@ from profiler_daemon.formats.arrays import Floats, Ints, Mask
 
 # Parts that hold time only until a cause has claimed it.
 RUNNABLE, ON_DISK, LOADING, COPYING = "runnable", "on_disk", "loading", "copying"
+IN_PYTHON = "in_python_us"  # A measure: what samples show to be the job's own Python, outside ops.
 PHASE = "phase_"  # Begins the name of each phase's measure, as in `phase_data_us`.
 
 

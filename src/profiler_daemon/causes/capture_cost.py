@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_daemon.analysis.profile import Profile
-from profiler_daemon.analysis.steps import Steps, counted, level
+from profiler_daemon.analysis.steps import IN_PYTHON, Steps, counted, level
 from profiler_daemon.analysis.wording import duration
 from profiler_daemon.causes.cause import Cause, Inputs
 from profiler_daemon.causes.more_work import GROWN
@@ -57,7 +57,8 @@ class CaptureCost(Cause):
         more_ours = np.where(ours > 0, possible - level(possible, inputs.usual), 0).clip(0, more.clip(0))
         slower = (on_cpu - level(on_cpu, inputs.usual)).clip(0)
         surge = np.minimum(slower * more_ours / np.maximum(more, 1), more_ours * _MOST_FAULT_US)
-        steps.move(self.name, np.minimum(steady, on_cpu - alone.on_cpu).clip(0) + surge, "on_cpu")
+        most = on_cpu - np.nan_to_num(steps.measure(IN_PYTHON))
+        steps.move(self.name, np.minimum(np.minimum(steady, on_cpu - alone.on_cpu).clip(0) + surge, most), "on_cpu")
         steps.explain_faults(ours)
 
         cost = float(steps.part(self.name)[included].mean())

@@ -44,8 +44,8 @@ class DataLoaderCpu(Cause):
 
     def describe(self, facts: Facts) -> Words:
         if facts.of("batches_without_workers") > 0 or not facts.of("workers_cpu_us") >= facts.extra / 4:
-            evidence = ["The training thread prepared the batches itself.", facts.mostly_in()]
-            return Words("Loading data", evidence, "Set num_workers, or make the preprocessing cheaper.")
+            evidence = ["The training thread prepared the batches itself.", facts.mostly_in() * (not facts.where)]
+            return Words(f"Loading data{facts.at()}", evidence, "Set num_workers, to prepare them beside the training.")
         return Words(
             "Waiting for DataLoader workers that were computing",
             [sentence("Their time on CPU a step: {}.", facts.compared("workers_cpu_us", duration))],

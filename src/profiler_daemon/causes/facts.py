@@ -59,11 +59,15 @@ class Facts:
         ]
         return sorted(found, key=lambda each: (-each[1], str(each[0])))
 
-    def mostly_at(self) -> str:
+    def mostly_at(self, after_ops: bool = False) -> str:
         if not self.where:
             return ""
         site, share, _ = self.where[0]
-        return f"Mostly in {site.place}." if share >= 0.5 else f"{share:.0%} of it is in {site.place}."
+        return (
+            f"{'Called from' if after_ops else 'Mostly in'} {site.place}."
+            if share >= 0.5
+            else f"{share:.0%} of it is in {site.place}."
+        )
 
     def at(self) -> str:
         """To end a title, as in " in post (train.py:21), called from train (train.py:64)"."""
@@ -145,7 +149,9 @@ class Facts:
         case, steps = self.case, self.run.steps
         words = case.cause.describe(self)
         is_placed = not self.where or str(self.where[0].site.place) in " ".join([words.title, *words.evidence])
-        place = self.mostly_at() * (case.cause.is_of_the_code and not is_placed)
+        place = self.mostly_at(bool(self.ops) and self.mostly_in() in words.evidence) * (
+            case.cause.is_of_the_code and not is_placed
+        )
         return Finding(
             self.run,
             case.cause.name,

@@ -9,11 +9,10 @@ import re
 from profiler_daemon.analysis.code import RUNNING
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE
-from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.analysis.steps import IN_PYTHON, Steps
 from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts
 
-_RAN = "in_python_us"
 _LEAST_IN_A_PASS_US, _LEAST_IN_A_FRAMEWORK_US = 500, 5000
 _NOT_PYTHONS = re.compile(
     r"(^|/)(torch/(autograd|profiler|_dynamo|_inductor|cuda|distributed|jit)|torch_xla|profiler_daemon)/"
@@ -24,7 +23,7 @@ class PythonCode(Cause):
     name, title, colour = "python_code", "Python code", "#f59f00"
     steady_share = 0.2
     is_on_cpu = True
-    place_parts = (_RAN,)
+    place_parts = (IN_PYTHON,)
 
     def claim_moments(self, moments: Moments) -> None:
         traced = moments.traced
@@ -41,11 +40,11 @@ class PythonCode(Cause):
         )
         direct = moments.in_samples(is_python & is_direct) * ((in_a_pass == 0) | (lengths >= _LEAST_IN_A_PASS_US))
         others = moments.in_samples(is_python & ~is_direct) * (lengths >= _LEAST_IN_A_FRAMEWORK_US)
-        moments.measure(_RAN, (direct + others) * (lengths > 0), "on_cpu")
+        moments.measure(IN_PYTHON, (direct + others) * (lengths > 0), "on_cpu")
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
         """After the causes that say why code was slow."""
-        steps.move(self.name, steps.measure(_RAN), "on_cpu")
+        steps.move(self.name, steps.measure(IN_PYTHON), "on_cpu")
 
     def describe(self, facts: Facts) -> Words:
         advice = "Use tensor ops for it, do it less often, or move it to another process."

@@ -53,6 +53,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     named = [
         word for before, word in zip(["", *words], words, strict=False) if word in COMMANDS and before != "--socket"
     ]
+    if argv is None and named[:1] in (
+        ["report"],
+        ["export"],
+        ["merge"],
+    ):  # numpy would start a thread that spins for each CPU.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = build_parser(named[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -57,7 +57,7 @@ def _lanes(writer: TrackWriter, slices: list[Event]) -> list[list[Event]]:
 
 def _describe(spans: Spans, index: int) -> Event:
     if spans.labels is not None:
-        return {"name": spans.labels[index]}
+        return {"name": spans.labels[index], "args": {}}
     args = {name: float(each[index]) for name, each in spans.columns.items()}
     return {"name": spans.title, "args": {name: round(each, 3) for name, each in args.items() if math.isfinite(each)}}
 

@@ -1,11 +1,13 @@
 """The reader's process. client/stack_reader.py starts it, and stacks/messages.py has what they say to each other."""
 
 import contextlib
+import ctypes
 import gc
 import os
 import resource
 import select
 import socket
+import struct
 from typing import Any
 
 from profiler_daemon import clock, records
@@ -14,7 +16,9 @@ from profiler_daemon.stacks import messages
 from profiler_daemon.stacks.memory import UnreadableError
 from profiler_daemon.stacks.sampler import Sampler
 from profiler_daemon.stacks.tree import Tree
-from profiler_daemon.units import SECOND
+from profiler_daemon.units import MICROSECOND, SECOND
+
+_SCHED_SETATTR, _SLICE = {"x86_64": 314, "aarch64": 274}, 300 * MICROSECOND
 
 
 def main(control_fd: int, pid: int, memory_fd: int, output_fd: int, starter: int) -> None:
@@ -31,7 +35,19 @@ def main(control_fd: int, pid: int, memory_fd: int, output_fd: int, starter: int
             reader.say("failed", str(error))
             return
         gc.freeze()
+        _wake_promptly()
         reader.serve(tree)
+
+
+def _wake_promptly() -> None:
+    """With no CPU spare, it would get one when the job sleeps, and so see too much of that.
+
+    From Linux 6.12, a task that asks for short slices may preempt others. It gets no more CPU time for it.
+    """
+    if number := _SCHED_SETATTR.get(os.uname().machine):
+        policy, nice = os.sched_getscheduler(0), os.getpriority(os.PRIO_PROCESS, 0)
+        attributes = struct.pack("=IIQiIQQQ", 48, policy, 0, nice, 0, _SLICE, 0, 0)
+        ctypes.CDLL(None).syscall(number, 0, attributes, 0)
 
 
 class _Reader:

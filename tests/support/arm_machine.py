@@ -29,7 +29,8 @@ INIT = f"""#!/bin/busybox sh
 /bin/busybox mount -t proc none /proc
 /bin/busybox mount -t sysfs none /sys
 /bin/busybox mount -t devtmpfs none /dev
-PYTHONPATH=/wheels:/project /usr/bin/python{PYTHON} /project/arm_guest.py
+/bin/busybox chmod 1777 /tmp
+PYTHONPATH=/wheels:/project /usr/bin/python{PYTHON} /project/SCRIPT
 /bin/busybox poweroff -f
 """
 
@@ -92,24 +93,29 @@ def image():
     return found
 
 
-def boot(work):
-    """Run arm_guest.py beside the product, and return its results."""
+def run_script(work, scripts, is_counting):
+    """Runs the first beside the product, and returns what it printed."""
     system, tree = image(), work / "tree"
-    skipped = shutil.ignore_patterns("__pycache__", "traces", "client")
+    skipped = shutil.ignore_patterns("__pycache__", "traces", "report")
     shutil.copytree(ROOT / "src/profiler_daemon", tree / "project/profiler_daemon", ignore=skipped)
-    for script in ("arm_guest.py", "job.py"):
-        shutil.copy(Path(__file__).with_name(script), tree / "project")
-    (tree / "init").write_text(INIT)
+    for script in scripts:
+        shutil.copy(script, tree / "project")
+    (tree / "init").write_text(INIT.replace("SCRIPT", scripts[0].name))
     (tree / "init").chmod(0o755)
     _archive(tree, shutil.copy(system / "system.cpio", work / "initrd"))
     machine = ["-machine", "virt", "-cpu", "max,pauth=off,sve=off", "-m", "512", "-nic", "none", "-nographic"]
     # qemu counts instructions only with -icount. At shift=0 the guest's clock moves 1 ns for each.
-    counting = ["-icount", "shift=0,sleep=off"]
+    counting = ["-icount", "shift=0,sleep=off"] * is_counting
     linux = ["-kernel", system / "kernel", "-initrd", work / "initrd", "-no-reboot"]
     line = "console=ttyAMA0 quiet panic=-1 cryptomgr.notests"
-    console = run(
+    return run(
         ["qemu-system-aarch64", *machine, *counting, *linux, "-append", line], stdin=subprocess.DEVNULL, timeout=600
     ).stdout
+
+
+def boot(work):
+    """The results of the tests of hardware counters."""
+    console = run_script(work, [ROOT / "tests/perf" / name for name in ("arm_guest.py", "job.py")], is_counting=True)
     result = re.search(r"^RESULT ([0-9a-f]+)$", console, re.MULTILINE)
     assert result and "Traceback" not in console, console[:20_000]
     return msgpack.unpackb(zlib.decompress(bytes.fromhex(result[1])), strict_map_key=False)
