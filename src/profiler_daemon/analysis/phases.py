@@ -14,6 +14,7 @@ from profiler_daemon.analysis.slices import Cover, Grid, Slices
 from profiler_daemon.analysis.step_code import StepCode
 from profiler_daemon.analysis.step_marks import BACKWARD, LOADER, Marked
 from profiler_daemon.formats.arrays import Floats, Mask
+from profiler_daemon.formats.chrome.events import STEP_PREFIX
 
 PHASES = ("data", "forward", "backward", "optimizer", "evaluation", "checkpoint", "other")
 EVALUATING, SAVING = PHASES[4:6]
@@ -29,6 +30,9 @@ _EVALUATES = re.compile(
 )
 _NAMED_SO = re.compile(r"(?:^|_)(eval|valid|val_|test|predict|generat|sampl)", re.IGNORECASE)
 _UPDATES = re.compile(r"torch/optim/(?!lr_scheduler)|torch/nn/utils/clip_grad|torch/amp/grad_scaler")
+# Old traces file torch's own ranges with the ops, and name a node without its engine.
+_OLD_RANGE = re.compile(rf"{STEP_PREFIX}|{LOADER.pattern}|{_OPTIMIZER.pattern}")
+_OLD_NODE = re.compile(r"\w+Backward\d*$|torch::autograd::")
 _MANY_PASSES = 5  # Times the ops of a step's own forward pass. Less, in most steps, is a teacher or a frozen part.
 
 
@@ -45,12 +49,13 @@ def find_phases(trace: Trace, ops: Slices, marked: Marked, code: StepCode) -> di
     ops = ops.only(IS_RANGE, SEQUENCE)
     own = ops[ops.threads == marked.thread]
     nodes = ops[ops.named(trace.names, lambda name: name.startswith(BACKWARD))]
+    nodes = nodes or ops[ops.named(trace.names, _OLD_NODE.match)]
     loads, updates = (own[own.named(trace.names, each.match)] for each in (LOADER, _OPTIMIZER))
     # Lightning runs both passes inside the optimizer's step, whose own work begins when they have ended.
     ends = np.append(-np.inf, np.sort(nodes.ends))
     updates.starts = np.maximum(updates.starts, ends[np.searchsorted(ends, updates.ends, "right") - 1])
 
-    real = own[own.column(IS_RANGE) == 0]
+    real = own[(own.column(IS_RANGE) == 0) & ~own.named(trace.names, _OLD_RANGE.match)]
     tops = real.outermost()
     tops = tops[~(Cover(Slices.joined([nodes, loads, updates])).time(tops.starts, tops.ends) > tops.durs / 2)]
     of_model = tops.sums(real.starts[real.named(trace.names, _OF_A_MODEL.match)])
