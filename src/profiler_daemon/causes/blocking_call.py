@@ -49,10 +49,16 @@ class BlockingCall(Cause):
         """After the causes that know more of a sleep."""
         if not inputs.traced or not (own := inputs.traced.code).code:
             return
-        steps.move(self.name, steps.measure(_ASLEEP), "blocked")
+        if not steps.has_unseen_device:
+            steps.move(self.name, steps.measure(_ASLEEP), "blocked")
         times, states = (each[_in_own_calls(own)] for each in (own.samples.times, own.samples.states))
         for state in np.unique(states).tolist():
             inputs.witnesses.append(Witness(_ASLEEP_ON, STACK_STATES[state], own.time(times[states == state])))
+
+    def claim_device(self, steps: Steps, inputs: Inputs) -> None:
+        """A sleep during which the device worked may be a wait for it, so only what that has left counts."""
+        if steps.has_unseen_device:
+            steps.move(self.name, steps.measure(_ASLEEP), "blocked")
 
     def describe(self, facts: Facts) -> Words:
         title, advice = _WORDS.get(next(iter(facts.witnesses(_ASLEEP_ON)), ""), ("Asleep", _OFF_THREAD))

@@ -14,7 +14,7 @@ from profiler_daemon.causes.workers import worker_places
 from profiler_daemon.formats.arrays import Ints, Mask
 from profiler_daemon.formats.stacks import Process
 
-_LEAST_IDLE = 0.3  # Cores, among those that its cgroup may use.
+_LEAST_IDLE = 0.2  # Cores, among those that its cgroup may use.
 _OWN_QUEUE = 0.7  # Of its CPUs' time while the stepping thread waited: what the job's own threads used.
 
 

@@ -8,6 +8,7 @@ from profiler_daemon.analysis import step_series
 from profiler_daemon.analysis.op_times import Hits, OpTimes, count_of
 from profiler_daemon.analysis.profile import Coverage
 from profiler_daemon.analysis.run import Run
+from profiler_daemon.analysis.states import total_time
 from profiler_daemon.analysis.step_totals import Totals
 from profiler_daemon.analysis.steps import Steps, excess, level
 from profiler_daemon.analysis.wording import count
@@ -17,6 +18,7 @@ from profiler_daemon.causes.facts import Facts, sentence
 # A fault, with its page's zeroing and freeing, costs under 1 µs on bare metal and several in a VM.
 _CHEAPEST, _DEAREST = 0.5, 7.0
 _FREEING = 1.2  # Pages are freed outside the op that touched them.
+_FEWEST_SAMPLES = 20
 _DENSE = 200  # An op with fewer faults says little of what one costs.
 
 
@@ -41,6 +43,7 @@ class PageFaults(Cause):
         faults = steps.measure("faults") - np.nan_to_num(steps.measure("explained_faults"))
         if not np.isnan(base := level(faults, inputs.usual)):
             more, cost = (faults - base).clip(0), _cost(steps, inputs.ops)
+            cost = np.nan if np.isnan(cost) else float(np.fmin(cost, _most_cost(steps, inputs)))
             low, high = (_CHEAPEST, _DEAREST) if np.isnan(cost) else (0.8 * cost, 1.5 * cost)
             most = np.fmax(high * more, steps.measure("faulting_ops_us") * _FREEING)
             surge = np.clip(excess(steps.part("on_cpu"), inputs.usual), low * more, most)
@@ -77,6 +80,18 @@ def _cost(steps: Steps, ops: OpTimes | None) -> float:
     if (is_known := ~np.isnan(faults + system)).any() and faults[is_known].sum():
         return float(min(system[is_known].sum() / faults[is_known].sum(), _DEAREST))
     return np.nan
+
+
+def _most_cost(steps: Steps, inputs: Inputs) -> float:
+    """A fault is handled in the kernel. Native samples are taken outside it, so the time that they leave is a bound."""
+    profile, traced, faults = inputs.profile, inputs.traced, np.nansum(steps.measure("faults"))
+    if not (traced and profile.leaves and profile.stacks and faults):
+        return np.nan
+    outside = steps.as_slices().sums(profile.leaves.times[profile.leaves.tids == traced.tid]).sum()
+    running = total_time(profile.states_of(traced.pid, traced.tid), "on_cpu", steps.starts, steps.ends).sum()
+    if not (outside >= _FEWEST_SAMPLES and running > 0):
+        return np.nan
+    return float(max(_FREEING * (running - (outside - 2) * profile.stacks.interval) / faults, _CHEAPEST))
 
 
 def _cost_in_ops(ops: OpTimes) -> float:
