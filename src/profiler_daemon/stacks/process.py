@@ -46,6 +46,12 @@ class PythonProcess:
             return False
         return True
 
+    def may_have_new_threads(self) -> bool:
+        try:
+            return self.newest < 0 or self.interpreter.newest_thread() != self.newest
+        except TornError:
+            return True
+
     def some_threads(self) -> list[int]:
         """Our ids of its threads, Python's and others."""
         return [self.pid, *itertools.islice(self._local_ids.values(), MOST_THREADS)]
@@ -97,14 +103,17 @@ class PythonProcess:
 
     def sample(self, thread: Thread) -> Sample:
         """Raises TornError, or OSError if the thread has exited. One that has not run since gives the same object."""
-        progress = thread.task.progress()
+        was_running = thread.last is not None and thread.last.state == waits.RUNNING
+        progress = b"" if was_running else thread.task.progress()
         if thread.last and progress and progress == thread.progress:
             return thread.last
         for _ in range(_TRIES):
-            with contextlib.suppress(TornError):
+            try:
                 state = thread.task.state()
                 stack, (holder, is_locked) = self.interpreter.stack(thread.state), self.interpreter.gil_holder()
                 break
+            except TornError:  # On caches as cold as these, contextlib.suppress would cost more than a read.
+                continue
         else:
             raise TornError
         holds_gil = is_locked and holder == thread.state.address

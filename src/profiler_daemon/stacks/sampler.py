@@ -17,9 +17,11 @@ from profiler_daemon.stacks.tree import Tree
 from profiler_daemon.units import MILLISECOND, SECOND
 
 _BUDGET = 0.1  # Of each interval, for samples. Threads that do not fit take turns.
-_CHORE_SHARE = 0.005  # Of a CPU, for each kind of search.
+_CHORE_SHARE = 0.003  # Of a CPU, for each kind of search.
 _BATCH_TIME, _BATCH_ROWS = 2 * SECOND, 5000
+_CHILDREN_PERIOD = 50 * MILLISECOND  # Between searches for them, and for their threads.
 _CODES_CHECKED = 200
+_ALWAYS_READ = 16  # Threads, between two looks at the budget.
 
 
 class _Chore:
@@ -43,7 +45,7 @@ class Sampler:
         self._root = tree.processes[tree.root]
         self._batch, self._cpus = Batch(interval), Cpus(tree.root)
         self._leaves = Leaves(tree.root, self._root.own_pid, interval) if has_leaves else None
-        self._seek_children, self._seek_native = _Chore(max(50 * MILLISECOND, interval)), _Chore(SECOND // 4)
+        self._seek_children, self._seek_native = _Chore(max(_CHILDREN_PERIOD, interval)), _Chore(SECOND // 4)
         self._seek_threads: dict[PythonProcess, _Chore] = {}
         self._turns: deque[tuple[PythonProcess, Thread]] = deque()
         self._seen: dict[int, tuple[int | None, set[int]]] = {}  # By own pid, in this batch: its birth and its CPUs.
@@ -62,7 +64,7 @@ class Sampler:
         missed = max((now - self._period_start) // self._interval - 1, 0)
         self._batch.skipped += missed * len(self._turns)
         self._period_start += (missed + 1) * self._interval
-        self.due = self._period_start + random.randrange(self._interval)
+        self.due = self._period_start + int(random.random() * self._interval)
 
     def _sample_all(self, now: int) -> None:
         for process in list(self.tree.processes.values()):
@@ -71,22 +73,31 @@ class Sampler:
             return
         root, turns = self._root, self._turns
         first = list(root.threads.values())[:1]
-        with contextlib.suppress(TornError):
-            if (holder := root.interpreter.gil_holder()[0]) in root.unfollowed and root.follow(root.unfollowed[holder]):
-                turns.append((root, root.threads[holder]))
-                self._on_new_threads()
-            first += [root.threads[holder]] if holder in root.threads and root.threads[holder] not in first else []
-        deadline = time.thread_time_ns() + int(_BUDGET * self._interval)
+        if len(turns) >= _ALWAYS_READ and (holder := self._gil_holder()) and holder not in first:
+            first.append(holder)
+        deadline = time.thread_time_ns() + int(_BUDGET * self._interval) if len(turns) >= _ALWAYS_READ else 0
         for thread in first:
             self._sample(root, thread)
         for done in range(len(turns)):
-            if done % 8 == 7 and time.thread_time_ns() > deadline:
+            if done % _ALWAYS_READ == _ALWAYS_READ - 1 and time.thread_time_ns() > deadline:
                 self._batch.skipped += len(turns) - done
                 break
             process, thread = turns[0]
             turns.rotate(-1)
             if thread not in first:
                 self._sample(process, thread)
+
+    def _gil_holder(self) -> Thread | None:
+        """Of the job's own process. It is followed from now on."""
+        root = self._root
+        try:
+            address = root.interpreter.gil_holder()[0]
+        except TornError:
+            return None
+        if address in root.unfollowed and root.follow(root.unfollowed[address]):
+            self._turns.append((root, root.threads[address]))
+            self._on_new_threads()
+        return root.threads.get(address)
 
     def _sample(self, process: PythonProcess, thread: Thread) -> None:
         if process.threads.get(thread.state.address) is thread:
@@ -105,9 +116,9 @@ class Sampler:
             chore = self._seek_threads[process] = _Chore(0)
         if now < chore.due:
             return
-        with contextlib.suppress(TornError):
-            if process.newest >= 0 and process.interpreter.newest_thread() == process.newest:
-                return
+        if not process.may_have_new_threads():
+            chore.due = now + _CHILDREN_PERIOD * (process is not self._root)
+            return
         if not process.is_alive():
             self.tree.drop(process)
             del self._seek_threads[process]

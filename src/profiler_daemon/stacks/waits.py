@@ -39,12 +39,16 @@ def _sleep_in(function: bytes) -> int:
 class Task:
     """A thread's files in /proc. Each call raises OSError once it has exited."""
 
+    _has_wchan = False  # Until it has named a function, its 0 may mean that the kernel does not say.
+
     def __init__(self, pid: int, tid: int) -> None:
         self._folder = f"/proc/{pid}/task/{tid}"
         self._files: dict[str, int | None] = {}
 
     def _read(self, name: str, size: int) -> bytes:
         """Empty if the kernel has no such file."""
+        if fd := self._files.get(name):
+            return os.pread(fd, size, 0)
         if name not in self._files:
             try:
                 self._files[name] = os.open(f"{self._folder}/{name}", os.O_RDONLY)
@@ -61,7 +65,10 @@ class Task:
 
     def state(self) -> int:
         if (function := self._read("wchan", 64)) not in (b"", b"0"):
+            Task._has_wchan = True
             return _sleep_in(function)
+        if self._has_wchan:
+            return RUNNING
         return _STATE_LETTERS.get(self._read("stat", 100).rpartition(b") ")[2][:1], OTHER)
 
     def close(self) -> None:
