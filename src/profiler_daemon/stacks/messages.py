@@ -25,6 +25,6 @@ def receive(connection: socket.socket) -> tuple[list[Any], int | None]:
     """The list is empty once the other side has closed."""
     try:
         data, fds, _, _ = socket.recv_fds(connection, LONGEST, 1)
-    except ConnectionResetError:
-        return [], None
+    except ConnectionResetError:  # It left something unread. That is said once, and before its last words.
+        data, fds, _, _ = socket.recv_fds(connection, LONGEST, 1)
     return msgpack.unpackb(data) if data else [], fds[0] if fds else None
