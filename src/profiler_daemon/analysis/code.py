@@ -76,11 +76,15 @@ class Code:
         is_worker = self.through(lambda place: place.function == "_worker_loop" and "utils/data" in place.file)
         return {self.stacks.names[each][0] for each in np.unique(self.stacks.threads[is_worker[self.stacks.stacks]])}
 
+    @functools.cached_property
+    def _workers(self) -> set[int]:
+        return self.worker_pids()
+
     def thread_title(self, thread: int) -> str:
         pid, tid, name = self.stacks.names[thread]
         if pid == self.stacks.pid:
             return f"{name or 'thread'} ({tid})"
-        return f"process {pid}" + f", thread {tid}" * (tid != pid)
+        return f"{'DataLoader worker' if pid in self._workers else 'process'} {pid}" + f", thread {tid}" * (tid != pid)
 
     def _nearest(self, test: Callable[[Place], object]) -> Ints:
         """The innermost node of each stack whose frame passes, or -1."""

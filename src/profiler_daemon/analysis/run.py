@@ -14,6 +14,7 @@ from profiler_daemon.analysis.profile import Identity, Series
 from profiler_daemon.analysis.step_code import StepCode
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.analysis.where import Where
 from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.formats.arrays import Mask
 
@@ -48,7 +49,8 @@ class Run:
     places: dict[str, Tally[Site]] = field(default_factory=dict)  # By cause: where its time fell.
     calls: dict[str, Calls] = field(default_factory=dict)  # By cause.
     remarks: dict[str, str] = field(default_factory=dict)  # By cause: evidence that is no number.
-    functions: list[tuple[Place, float]] = field(default_factory=list)  # With each one's share of the usual steps.
+    functions: list[Where] = field(default_factory=list)  # Of the usual steps.
+    samples: int | None = None  # Of the stepping thread's stack.
     native: list[OpLeaves] = field(default_factory=list)
     code: StepCode | None = None
     settings: dict[str, str] = field(default_factory=dict)

@@ -10,12 +10,18 @@ from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.formats.arrays import Floats, Mask
 
 _LEAST_SHARE = 0.02
+_LEAST_LINE_SHARE = 0.2
 
 
 class Where(NamedTuple):
     site: Site  # Of the function's costliest line.
     share: float
     leaf: Place | None  # The library function in which most of its time went, if one stands out.
+    lines: list[tuple[int, float]]  # Each with its share of the function's time, if several have a good one.
+
+    def __str__(self) -> str:
+        """As in "train (train.py:12, 13)"."""
+        return str(self.site.place)[:-1] + "".join(f", {line}" for line, _ in self.lines[1:]) + ")"
 
 
 def by_function(tally: Tally[Site], steps: Mask, less: Mask | None = None) -> list[Where]:
@@ -40,4 +46,9 @@ def _of_function(sites: list[tuple[Site, float]], total: float, whole: float) ->
             leaves[site.leaf[:2]] = leaves.get(site.leaf[:2], (0, site.leaf))[0] + amount, site.leaf
     in_leaf, leaf = max(leaves.values(), default=(0, None))
     costliest = max(lines, key=lambda site: (round(lines[site], 3), site.place))
-    return Where(costliest, round(total / whole, 3), leaf if in_leaf >= total / 3 else None)
+    shares = dict[int, float]()
+    for site, amount in lines.items():
+        shares[site.place.line] = shares.get(site.place.line, 0) + amount / total
+    others = sorted(each for each in shares if each != costliest.place.line and shares[each] >= _LEAST_LINE_SHARE)
+    several = [(line, min(shares[line], 1)) for line in (costliest.place.line, *others)] if others else []
+    return Where(costliest, round(total / whole, 3), leaf if in_leaf >= total / 3 else None, several)

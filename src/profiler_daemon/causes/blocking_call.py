@@ -1,12 +1,15 @@
 """The stepping thread slept in a call of the job's own: on a socket, a pipe, a lock, a child or a timer."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
 from profiler_daemon.analysis.code import RUNNING
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.places import Place
+from profiler_daemon.analysis.profile import Coverage
+from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.step_code import StepCode
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.witnesses import Witness
@@ -59,6 +62,14 @@ class BlockingCall(Cause):
         """A sleep during which the device worked may be a wait for it, so only what that has left counts."""
         if steps.has_unseen_device:
             steps.move(self.name, steps.measure(_ASLEEP), "blocked")
+
+    def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
+        share = run.steps.part("blocked").sum() / max(run.steps.durs.sum(), 1e-9)
+        if not inputs.profile.stacks and "stacks" not in coverage.unavailable and share >= self.steady_share:
+            yield (
+                f"No stacks were sampled, so nothing says in which call the thread slept for {share:.0%} of the time. "
+                "`run`, `trace` and `profile` sample them, unless --stack-rate is 0."
+            )
 
     def describe(self, facts: Facts) -> Words:
         title, advice = _WORDS.get(next(iter(facts.witnesses(_ASLEEP_ON)), ""), ("Asleep", _OFF_THREAD))

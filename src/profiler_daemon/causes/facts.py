@@ -62,7 +62,7 @@ class Facts:
     def mostly_at(self, after_ops: bool = False) -> str:
         if not self.where:
             return ""
-        site, share, _ = self.where[0]
+        site, share, *_ = self.where[0]
         return (
             f"{'Called from' if after_ops else 'Mostly in'} {site.place}."
             if share >= 0.5
@@ -73,12 +73,16 @@ class Facts:
         """To end a title, as in " in post (train.py:21), called from train (train.py:64)"."""
         if not self.where:
             return ""
-        site, share, _ = self.where[0]
+        site, share, *_ = self.where[0]
         if share < 0.6 and len(self.where) > 1:
             return " in " + listed([f"{each.site.place} ({each.share:.0%})" for each in self.where[:2]])
         return f" in {site.place}" + f", called from {site.caller}" * bool(
             site.caller and site.caller.function != "<module>"
         )
+
+    def by_line(self) -> str:
+        lines = self.where[0].lines if self.where and self.case.cause.is_of_the_code else []
+        return sentence("By line: {}.", listed([f"{share:.0%} at {line}" for line, share in lines]))
 
     def leaf(self) -> str:
         return f"Much of it is inside {self.where[0].leaf}." if self.where and self.where[0].leaf else ""
@@ -160,7 +164,7 @@ class Facts:
             self.mean(steps.durs),
             None if case.is_steady else level(steps.durs, self._usual),
             words.title + ", by estimate" * words.is_estimate,
-            list(filter(None, [*words.evidence, place, self.growth() or self.worst()])),
+            list(filter(None, [*words.evidence, place, self.by_line(), self.growth() or self.worst()])),
             words.advice,
             self.ops,
             words.is_estimate,

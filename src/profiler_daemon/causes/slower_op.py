@@ -34,6 +34,8 @@ class SlowerOp(Cause):
         is_slower &= is_slower.sum(axis=0) >= _FEWEST_STEPS
         # Without the thread's states a wait would pass for it, and so would spinning for a thread that waits.
         is_clear = ~(excess(steps.measure("pool_waits_us"), usual) > (extra * is_slower).sum(axis=1) / 4)
+        # Ops that wake from many sleeps, as for the GIL, find their caches cold.
+        is_clear &= excess(steps.part("blocked"), usual) < (extra * is_slower).sum(axis=1)
         amounts = extra * is_slower * is_clear[:, None]
         steps.move(self.name, np.minimum(amounts.sum(axis=1), excess(steps.part("on_cpu"), usual)), "on_cpu")
         return ops.matrix_hits(amounts)

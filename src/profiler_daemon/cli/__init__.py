@@ -17,7 +17,7 @@ COMMANDS = {
     "record": "save a recording of the host, or of a process and its children",
     "merge": "put a recording's counters into a trace",
     "report": "say why steps were slow",
-    "export": "convert traces for XProf, or to Parquet tables",
+    "export": "convert traces for XProf, to Parquet tables, or to stacks for other viewers",
     "trace": "capture running jobs, and write a merged trace for each process",
     "run": "run an unchanged script, and capture some of its steps",
     "captures": "list or fetch what the daemon's rules have saved",

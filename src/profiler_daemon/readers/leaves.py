@@ -11,7 +11,7 @@ from profiler_daemon.formats.elf import functions_at
 from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.recording.sample_columns import DamageError, column_of
 
-_NO_FILE = ("(compiled at run time)", "")
+_NO_FILE = ("code compiled at run time", "")
 
 
 def read_leaves(batches: Sequence[wire.Leaves], origin: int, convert: Callable[[Floats], Floats]) -> Leaves:

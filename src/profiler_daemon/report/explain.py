@@ -84,7 +84,8 @@ def _of_trace(profile: Profile, trace: Trace, marked: Marked, run: Run) -> Input
     run.notes += caveats.of_trace(profile, steps, is_split)
     usual, run.code = usual_steps(steps), traced.code
     if parts := [tally for name, tally in split.places.items() if name in steps.parts]:
-        run.functions = [(each.site.place, each.share) for each in by_function(Tally.joined(parts), usual)]
+        run.functions = by_function(Tally.joined(parts), usual)
+    run.samples = len(traced.code.samples.times) if traced.code.code else None
     run.native = traced.native.by_op() if traced.native else []
     ops = OpTimes(profile, traced.ops, marked.steps, split.of_ops)
     return Inputs(profile, usual, marked.steps, ops, traced=traced, places=split.places)

@@ -33,7 +33,7 @@ def export_stacks(paths: Sequence[StrPath], output: StrPath, kind: str) -> Path:
             interval = round(profile.stacks.interval * 1000)
         why = profile.coverage.unavailable.get("stacks", why) if profile.coverage else why
     if not totals:
-        why = f": {why}" if why else ". `run`, `trace` and profiler_daemon.profile take them."
+        why = f": {why}" if why else ". `run`, `trace` and profiler_daemon.profile take them, at any rate but 0."
         raise ProfilerError(f"{files[0]} has no sampled stacks{why}")
     with write_whole(path) as file:
         file.writelines([pprof.pprof(totals, interval)] if kind == "pprof" else pprof.folded(totals))

@@ -33,10 +33,12 @@ def _run(run: Run) -> dict[str, Any]:
     found |= _known(job=run.identity.job, capture=run.group or None, device=msgspec.to_builtins(run.device))
     phases = {name: round(float(times.sum()), 3) for name, times in run.steps.phases().items()}
     native = [each._asdict() | {"leaves": [leaf._asdict() for leaf in each.leaves]} for each in run.native]
-    found |= _known(phases_us=phases or None, functions=_places(run.functions), native=native or None)
-    if stacks := run.code and run.code.code and run.code.code.stacks:
+    functions = _places([(each.site.place, each.share) for each in run.functions])
+    found |= _known(phases_us=phases or None, functions=functions, native=native or None)
+    if code := run.code and run.code.code:
+        stacks = code.stacks
         counts = {
-            "samples": int(stacks.counts.sum()),
+            "samples": int(stacks.counts[~np.array(code.is_ours, bool)[stacks.threads]].sum()),
             "torn": stacks.torn,
             "skipped": stacks.skipped,
             "cut": stacks.cut,

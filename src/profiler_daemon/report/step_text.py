@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from profiler_daemon.analysis.phases import PHASES
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.steps import usual_steps
+from profiler_daemon.analysis.wording import counted_noun
 
 _LEAST_SHARE = 0.02
 _FEWEST_SAMPLES = 20
@@ -28,9 +29,10 @@ def usual_step(runs: list[Run]) -> Iterator[tuple[str, str]]:
     if said := ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= _LEAST_SHARE / 2):
         others = [f"{name} {rare[name]:.0%}" for name in PHASES if rare[name] >= _LEAST_SHARE > 2 * shares[name]]
         yield "The usual step", said + f". Of all steps: {', '.join(others)}" * bool(others)
-    functions = [(place, share) for place, share in runs[0].functions[:_MOST_FUNCTIONS] if share >= _LEAST_SHARE]
-    if functions:
-        yield "By function", ", ".join(f"{place} {share:.0%}" for place, share in functions)
+    if functions := [each for each in runs[0].functions[:_MOST_FUNCTIONS] if each.share >= _LEAST_SHARE]:
+        samples = runs[0].samples
+        few = f", from only {counted_noun(samples, 'sample')}" if samples and samples < _FEWEST_SAMPLES else ""
+        yield f"By function{few}", ", ".join(f"{each} {each.share:.0%}" for each in functions)
     ops = [
         f"{each.op} is "
         + " and ".join(f"{leaf.share:.0%} {leaf.title}" for leaf in each.leaves[:_MOST_LEAVES] if leaf.share >= 0.1)
