@@ -10,6 +10,11 @@ history:
   memory: 64MB
   processes: 16 # Besides followed jobs, it keeps up to this many of the busiest processes.
 
+journal: # Attached jobs' steps, stacks, memory and ends, under state_dir.
+  enabled: true
+  duration: 30d
+  disk_per_user: 1GB
+
 collectors:
   perf:
     enabled: true
@@ -49,12 +54,12 @@ prometheus:
 triggers: []
 # triggers:
 #   - name: slow-step
-#     when: {step_slower_than: 3x} # Or {series: NAME, above: N, for: 30s}, or `below`.
+#     when: {step_slower_than: 3x} # Or {no_step_for: 5m}. Or {series: NAME, above: N, for: 30s}, or `below`.
 #     save: {history: 2m, steps: 3}
 #     cooldown: 10m
 #     quota: 1GB
 
-state_dir: null # Where triggers save. null is /var/lib/profiler-daemon, or for a user ~/.local/state/profiler-daemon.
+state_dir: null # For triggers and the journal. null is /var/lib/profiler-daemon, or for a user ~/.local/state/profiler-daemon.
 
 limits:
   connections_per_user: 512

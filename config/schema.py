@@ -87,6 +87,12 @@ class HistorySettings(Section, frozen=True):
     processes: Annotated[int, Count(0, 1024)] = 16
 
 
+class JournalSettings(Section, frozen=True):
+    enabled: bool = True
+    duration: Annotated[int, Duration(SECOND, 3650 * 24 * HOUR)] = 30 * 24 * HOUR
+    disk_per_user: Annotated[int, Size(MIB // 16, 1024 * GIB)] = GIB
+
+
 class Limits(Section, frozen=True):
     connections_per_user: Annotated[int, Count(1, 1 << 16)] = 512
     subscriptions_per_user: Annotated[int, Count(1, 1 << 16)] = 256
@@ -109,6 +115,7 @@ class PrometheusSettings(Section, frozen=True):
 
 class When(Section, frozen=True):
     step_slower_than: Annotated[float | None, Multiple()] = None
+    no_step_for: Annotated[int | None, Duration(SECOND, 7 * 24 * HOUR)] = None
     series: Annotated[str | None, Name()] = None
     label: Annotated[str | None, Value()] = None
     above: Annotated[float | None, Number()] = None
@@ -119,10 +126,14 @@ class When(Section, frozen=True):
         of_series = [
             each for each in (self.series, self.label, self.above, self.below, self.lasting) if each is not None
         ]
-        if self.step_slower_than and of_series:
+        if self.step_slower_than and self.no_step_for:
+            raise ValueError("a rule watches either slow steps or missing ones. Make two rules")
+        if (of_steps := self.step_slower_than or self.no_step_for) and of_series:
             raise ValueError("a rule watches either steps or a series. Make two rules")
-        if not self.step_slower_than and (self.series is None or (self.above is None) == (self.below is None)):
-            raise ValueError("write {step_slower_than: 3x}, or {series: NAME} with one of `above` and `below`")
+        if not of_steps and (self.series is None or (self.above is None) == (self.below is None)):
+            raise ValueError(
+                "write {step_slower_than: 3x}, {no_step_for: 5m}, or {series: NAME} with one of `above` and `below`"
+            )
 
 
 class Save(Section, frozen=True):
@@ -142,6 +153,7 @@ class Settings(Section, frozen=True):
     socket: Annotated[str, SocketPath()] = DEFAULT_SOCKET
     operators: Annotated[str | None, Group()] = None
     history: HistorySettings = HistorySettings()
+    journal: JournalSettings = JournalSettings()
     collectors: Collectors = Collectors()
     kineto: KinetoSettings = KinetoSettings()
     prometheus: PrometheusSettings = PrometheusSettings()

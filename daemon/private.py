@@ -9,6 +9,7 @@ from profiler_daemon.config.schema import (
     Collectors,
     EbpfSettings,
     HistorySettings,
+    JournalSettings,
     KinetoSettings,
     PerfSettings,
     Settings,
@@ -35,6 +36,7 @@ def main(listener: int, lifeline: int) -> None:
         state_dir=_cache_folder(),
         kineto=KinetoSettings(enabled=False),
         history=HistorySettings(duration=0),
+        journal=JournalSettings(enabled=False),
         collectors=Collectors(perf=PerfSettings(host_wide=False), ebpf=ebpf),
     )
     os.chdir("/")

@@ -78,8 +78,45 @@ class Attach(Request, tag="attach", frozen=True):
     master_port: Annotated[int, Meta(ge=0, lt=1 << 32)] | None = None
 
 
+class Watch(Request, tag="watch", frozen=True):
+    pid: Pid
+    job_ids: Annotated[list[Text], Meta(max_length=4)] = []
+    rank: Count | None = None
+    master_port: Annotated[int, Meta(ge=0, lt=1 << 32)] | None = None
+
+
+class Stacks(Request, tag="stacks", frozen=True):
+    pid: Pid | None = None
+    job: Text | None = None
+
+
+class Journal(Request, tag="journal", frozen=True):
+    job: Text | None = None
+    last: Annotated[int, Meta(gt=0, le=1 << 62)] | None = None
+
+
 class Report(Request, frozen=True):
-    """From an attached job."""
+    """From an attached job, or from its watcher."""
+
+
+class Exiting(Report, tag="exiting", frozen=True):
+    pass
+
+
+class Sampled(Report, tag="sampled", frozen=True):
+    data: bytes
+    steps: Annotated[int, Meta(ge=0, lt=1 << 53)]
+    stepped_at: int
+
+
+class SnapshotPart(Report, tag="snapshot", frozen=True):
+    id: int
+    data: bytes
+    is_last: bool
+
+
+class Exited(Report, tag="exited", frozen=True):
+    status: Annotated[int, Meta(ge=0, lt=1 << 16)] | None
 
 
 class Spans(Report, tag="spans", frozen=True):

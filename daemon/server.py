@@ -24,21 +24,26 @@ from profiler_daemon.daemon.collector_scheduler import CollectorScheduler
 from profiler_daemon.daemon.connection import Connection
 from profiler_daemon.daemon.follower_threads import FollowerThreads
 from profiler_daemon.daemon.history import History
+from profiler_daemon.daemon.journal.service import JournalService
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.metrics.endpoint import Endpoint
 from profiler_daemon.daemon.peer import Peer
 from profiler_daemon.daemon.requests import (
     Attach,
     Captures,
+    Exiting,
     Hello,
+    Journal,
     Recall,
     RefusedError,
     Report,
     Request,
+    Stacks,
     Status,
     Stop,
     Subscribe,
     Trace,
+    Watch,
 )
 from profiler_daemon.daemon.sources.base import Shared
 from profiler_daemon.daemon.subscription import Subscription
@@ -46,6 +51,7 @@ from profiler_daemon.daemon.triggers.attached import AttachedJob, Step
 from profiler_daemon.daemon.triggers.job_registry import JobRegistry
 from profiler_daemon.daemon.triggers.trigger_service import TriggerService
 from profiler_daemon.daemon.waits import Waits
+from profiler_daemon.daemon.watchers import Watcher, Watchers
 from profiler_daemon.records import Packet
 from profiler_daemon.units import SECOND
 
@@ -74,11 +80,15 @@ class Server:
         self._waits = Waits(self.loop, self._roots)
         self._shared = Shared(self.loop, self._roots, FollowerThreads(self.loop), self._waits)
         self._registry = JobRegistry(self.loop, self._scheduler, self._share_spans)
-        self._triggers = TriggerService(self.loop, self._scheduler, self._registry, self._connect_as)
+        self._journal = JournalService(self.loop)
+        self._scheduler.add(self._journal)
+        self._watchers = Watchers(self.loop, self._registry, self._journal)
+        self._triggers = TriggerService(self.loop, self._scheduler, self._registry, self._watchers, self._connect_as)
         self._metrics = Endpoint(self.loop, self._scheduler, self._waits, self._registry)
         self._acceptor = Acceptor(self.loop, listener, self._admit)
         self.on_tick: list[Callable[[], None]] = [self._scheduler.supervise, self._history.tick, self._find_busy]
         self.on_tick += [self._registry.tick, self._triggers.tick, self._waits.tick, self._metrics.tick]
+        self.on_tick.append(self._journal.tick)
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -94,6 +104,7 @@ class Server:
         self._history.tick()
         self._registry.kineto.configure(settings.kineto)
         self._triggers.configure(settings)
+        self._journal.configure(settings.journal, self._triggers.folder)
         self._scheduler.configure(settings)
         self._waits.configure(settings.collectors.ebpf.enabled)
         self._metrics.configure(settings.prometheus)
@@ -102,6 +113,7 @@ class Server:
         gc.freeze()  # A full collection holds the GIL, and most of its time would go to the modules.
         self._tick()
         self.loop.run()
+        self._journal.close()
         self._metrics.close()
         self._scheduler.close()
         self._waits.close()
@@ -166,7 +178,11 @@ class Server:
         if isinstance(request, Stop):
             self._stop(connection, "stopped")
             return
-        if isinstance(connection.holder, AttachedJob) and isinstance(request, Report):
+        if isinstance(connection.holder, AttachedJob) and isinstance(request, Exiting):
+            if ending := self._journal.ending(connection.holder.process):
+                ending.is_exiting = True
+            return
+        if isinstance(connection.holder, AttachedJob | Watcher) and isinstance(request, Report):
             connection.holder.receive(request)
             return
         if connection.has_asked and not (isinstance(connection.holder, AttachedJob) and isinstance(request, Attach)):
@@ -178,7 +194,15 @@ class Server:
         elif isinstance(request, Trace):
             self._trace(connection, request)
         elif isinstance(request, Attach):
-            self._registry.attach(connection, request)
+            job = self._registry.attach(connection, request)
+            self._journal.entry(job.process, request, job.task)
+            self._scheduler.pace()
+        elif isinstance(request, Watch):
+            self._watchers.add(connection, request, _target(connection, request.pid))
+        elif isinstance(request, Stacks):
+            self._watchers.answer(connection, request, _target(connection, request.pid) if request.pid else None)
+        elif isinstance(request, Journal):
+            self._journal.answer(connection, request)
         elif isinstance(request, Captures):
             self._triggers.answer(connection, request)
         elif isinstance(request, Recall):
@@ -225,6 +249,8 @@ class Server:
             # A job that records itself keeps its own GC pauses.
             if jobs.STEP in packet.series or subscription.connection.peer.pid != job.process.pid:
                 subscription.receive_spans(job.process, packet)
+        if steps:
+            self._journal.receive_steps(job.process, packet, steps[-1].number + 1)
         self._triggers.rules.receive_steps(job.process, steps)
         self._metrics.receive_steps(job, packet, steps)
 

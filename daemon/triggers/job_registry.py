@@ -33,7 +33,7 @@ class JobRegistry:
         self._reporting: set[AttachedJob] = set()  # Also those that exited before their `attach` was read.
         scheduler.add(self)
 
-    def attach(self, connection: Connection, request: Attach) -> None:
+    def attach(self, connection: Connection, request: Attach) -> AttachedJob:
         """A job sends `attach` again when its identity changes."""
         if not isinstance(connection.holder, AttachedJob):
             peer = connection.peer
@@ -53,6 +53,7 @@ class JobRegistry:
             connection.send({"type": "attached"})
             self._pace()
         connection.holder.identity = request
+        return connection.holder
 
     def catch_up(self, gone: Container[Process]) -> None:
         """Take in what these processes sent before they exited."""

@@ -14,7 +14,7 @@ from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.triggers.attached import Step
 from profiler_daemon.errors import closest
 from profiler_daemon.records import Record, Series
-from profiler_daemon.units import MILLISECOND, SECOND
+from profiler_daemon.units import MILLISECOND, SECOND, rough_duration
 
 MEDIAN_OF = 51
 LEAST_STEPS = 5  # Before there is a median to go by.
@@ -27,6 +27,7 @@ class Firing(NamedTuple):
     subject: Subject
     why: str
     step: int | None = None
+    job: str | None = None  # Whose stacks to save.
 
 
 @dataclass
@@ -36,6 +37,7 @@ class _Watch:
     fired: dict[Subject, int] = field(default_factory=dict)
     count: int = 0
     has_data: bool = False
+    stalls: dict[tuple[int, str], int] = field(default_factory=dict)  # By user and job: the last step when it fired.
     # By collector, then by subject, labels and key: the last reading, and since when it has been past the threshold.
     readings: dict[str, dict[object, tuple[int, float, int | None]]] = field(default_factory=dict)
 
@@ -85,6 +87,25 @@ class Rules:
                 if usual is not None and duration > multiple * usual:
                     times = f"{duration / MILLISECOND:.1f} ms, against {usual / MILLISECOND:.1f} ms usually"
                     self._fire(Firing(rule, process, f"step {step.number} took {times}", step.number))
+
+    def find_stalls(self, last_steps: Callable[[], dict[Process, tuple[str, int]]]) -> None:
+        """A rule fires once for each stall of a job, when all of its ranks on this host have stopped."""
+        rules = [(rule, rule.when.no_step_for) for rule in self._watches if rule.when.no_step_for]
+        latest: dict[tuple[int, str], tuple[int, Process]] = {}
+        for process, (job, when) in sorted(last_steps().items()) if rules else ():
+            before, first = latest.get((process.owner, job), (when, process))
+            latest[process.owner, job] = max(before, when), first
+        for rule, limit in rules:
+            watch = self._watches[rule]
+            watch.has_data |= bool(latest)
+            watch.stalls = {key: when for key, when in watch.stalls.items() if key in latest}
+            for key, (when, process) in latest.items():
+                if (idle := clock.now() - when) >= limit and when - watch.stalls.get(key, -limit) >= limit:
+                    count = watch.count
+                    self._fire(
+                        Firing(rule, process, f"job {key[1]} made no step for {rough_duration(idle)}", job=key[1])
+                    )
+                    watch.stalls |= {key: when} if watch.count > count else {}
 
     def interval_for(self, source: str) -> int | None:
         return MAX_INTERVAL if any(rule.when.series for rule in self._watches) else None

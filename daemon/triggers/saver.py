@@ -77,7 +77,7 @@ class _Action:
     def __init__(self, firing: Firing, saved: Saved, note: bytes, connect: Connect) -> None:
         """`note` is a packed record of the job's identity, or empty. It is added to each recording."""
         self._rule, self._subject, self._saved, self._connect = firing.rule, firing.subject, saved, connect
-        self._note, self._room = note, firing.rule.quota
+        self._note, self._room, self._job = note, firing.rule.quota, firing.job
 
     def run(self, store: Store, steps: int) -> None:
         try:
@@ -90,6 +90,8 @@ class _Action:
     def _fill(self, folder: Path, steps: int) -> None:
         pid = self._subject.pid if isinstance(self._subject, Process) else None
         start = time.monotonic()
+        if self._job:  # First, since a watchdog may be about to kill it.
+            self._save_stacks(folder)
         recall = {"type": "history", "last": self._rule.save.history, "pid": pid}
         if steps:
             self._ask(recall, folder, "history")  # First, so that a large trace cannot cost the event itself.
@@ -106,8 +108,17 @@ class _Action:
             (folder / "later").replace(folder / "history")
         except ProfilerError:
             self._remove(folder / "later")
-            if not (folder / "history").exists():
+            if not any((folder / part).exists() for part in ("history", "stacks")):
                 raise
+
+    def _save_stacks(self, folder: Path) -> None:
+        from profiler_daemon.hangs import model, verdict
+
+        self._ask({"type": "stacks", "job": self._job}, folder, "stacks")
+        with open(folder / "stacks", "rb") as file:
+            taken = [model.from_record(each) for each in msgpack.Unpacker(file) if each["type"] == "snapshot"]
+        for found in map(verdict.judge, model.by_job(taken)):
+            self._saved.verdict = found.message if found.is_hung else f"Not hung: {found.message}"
 
     def _remove(self, path: Path) -> None:
         with contextlib.suppress(FileNotFoundError):

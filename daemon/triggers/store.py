@@ -19,7 +19,7 @@ from profiler_daemon.errors import describe
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-PARTS = ("history", "recording", "records", "trace")
+PARTS = ("history", "recording", "records", "trace", "stacks")
 MOST_OF_A_RULE = 1000
 _ABOUT = "capture.json"
 _UNFINISHED = ".part-"
@@ -38,6 +38,7 @@ class Saved(msgspec.Struct, kw_only=True):
     rank: int | None = None
     step: int | None = None
     notes: list[str] = []
+    verdict: str | None = None  # Of its stacks.
     bytes: int = 0
     parts: list[str] = []
 

@@ -20,6 +20,7 @@ from profiler_daemon.daemon.triggers.job_registry import JobRegistry
 from profiler_daemon.daemon.triggers.rules import Firing, Rules
 from profiler_daemon.daemon.triggers.saver import Connect, Saver
 from profiler_daemon.daemon.triggers.store import Saved, Store, default_folder
+from profiler_daemon.daemon.watchers import Watchers
 from profiler_daemon.errors import describe
 
 log = logging.getLogger(__name__)
@@ -28,23 +29,26 @@ Found = list[tuple[Saved, dict[str, int]]]  # Each capture, with a descriptor fo
 
 
 class TriggerService:
-    def __init__(self, loop: Loop, scheduler: CollectorScheduler, registry: JobRegistry, connect: Connect) -> None:
+    def __init__(
+        self, loop: Loop, scheduler: CollectorScheduler, registry: JobRegistry, watchers: Watchers, connect: Connect
+    ) -> None:
         self.rules = Rules(self._act)
-        self._registry = registry
+        self._registry, self._watchers = registry, watchers
         self._saver = Saver(registry, connect)
-        self._folder = default_folder()
-        self._store = Store(self._folder)
+        self.folder = default_folder()
+        self._store = Store(self.folder)
         self._disk = Background(loop, "captures")
         scheduler.add(self.rules)
 
     def configure(self, settings: Settings) -> None:
         folder = Path(settings.state_dir) if settings.state_dir else default_folder()
-        if folder != self._folder:
-            self._folder, self._store = folder, Store(folder)
+        if folder != self.folder:
+            self.folder, self._store = folder, Store(folder)
         self.rules.configure(settings.triggers)
 
     def tick(self) -> None:
         self.rules.forget_all_but(self._registry.attached)
+        self.rules.find_stalls(self._watchers.last_steps)
 
     def _act(self, firing: Firing) -> bool:
         return self._saver.act(firing, self._store)

@@ -32,6 +32,23 @@ groups:
             on {{ $labels.instance }}{{ with $labels.pid }} (pid {{ . }}){{ end }} loses
             {{ $value | humanizePercentage }} of each step to its CPU quota. Raise the quota, or use fewer threads.
 
+      - alert: ProfilerDaemonNoStep
+        # It fires before NCCL's watchdog, at ten minutes. A job whose steps take over a minute is left out.
+        expr: |
+          changes(profiler_daemon_job_step_seconds_count[5m]) == 0
+          and profiler_daemon_job_step_seconds_count offset 5m
+          and profiler_daemon_job_step_seconds_sum / profiler_daemon_job_step_seconds_count < 60
+          and (
+            profiler_daemon_job_step_seconds_count{rank!=""} or profiler_daemon_job_step_seconds_count{pid!=""}
+            or profiler_daemon_job_step_seconds_count{job_id!=""}
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ with $labels.rank }}Rank {{ . }}{{ else }}A process{{ end }}{{ with $labels.job_id }} of job {{ . }}{{ end }}
+            on {{ $labels.instance }}{{ with $labels.pid }} (pid {{ . }}){{ end }} has made no step for five minutes.
+            Run `profiler-daemon stacks` there.
+
       - alert: ProfilerDaemonGpuThrottled
         # A healthy GPU at full load sits at its power cap.
         expr: |

@@ -205,3 +205,25 @@ tests:
           - exp_labels: {severity: warning, job: profiler-daemon, instance: n2}
             exp_annotations:
               summary: The daemon on n2 does not answer. Run `systemctl status profiler-daemon` there.
+
+  - name: One job stops, beside one that steps, one with long steps, one that has ended, and a host's sum
+    interval: 1m
+    input_series:
+      - {series: 'profiler_daemon_job_step_seconds_count{instance="n0", job_id="7", rank="0"}', values: 0+60x5 300+0x10}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n0", job_id="7", rank="0"}', values: 0+60x5 300+0x10}
+      - {series: 'profiler_daemon_job_step_seconds_count{instance="n1", job_id="8"}', values: 0+60x15}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n1", job_id="8"}', values: 0+60x15}
+      - {series: 'profiler_daemon_job_step_seconds_count{instance="n2", pid="11"}', values: 2+0x15}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n2", pid="11"}', values: 1800+0x15}
+      - {series: 'profiler_daemon_job_step_seconds_count{instance="n3", job_id="9"}', values: 0+60x5 stale}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n3", job_id="9"}', values: 0+60x5 stale}
+      - {series: 'profiler_daemon_job_step_seconds_count{instance="n4"}', values: 300+0x15}
+      - {series: 'profiler_daemon_job_step_seconds_sum{instance="n4"}', values: 300+0x15}
+    alert_rule_test:
+      - {alertname: ProfilerDaemonNoStep, eval_time: 8m}
+      - alertname: ProfilerDaemonNoStep
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n0, job_id: "7", rank: "0"}
+            exp_annotations:
+              summary: Rank 0 of job 7 on n0 has made no step for five minutes. Run `profiler-daemon stacks` there.

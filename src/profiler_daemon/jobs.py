@@ -12,6 +12,8 @@ PYTHON_GC = declare("python_gc", "Python GC", "generation", "span", "process")
 PYTHON_STACK = declare("python_stack", "Python stack", "", "span", "process")
 OWN_THREADS = "profiler-daemon"  # Begins the name of each of our threads in a job.
 STACK_RATE, MOST_STACK_RATE = 100, 1000  # Samples a second.
+WATCH_RATE = 10  # The same, for as long as an attached job lives.
+STEPPING_THREAD, OTHER_THREAD, CHILD_THREAD = range(3)  # Whose such a sample is.
 STEP_DETAILS = (
     "on_cpu_us",
     "runnable_us",

@@ -59,7 +59,10 @@ def _parse(text: str, units: dict[str, int], what: str, likely: tuple[str, str],
 
 
 def format_duration(nanoseconds: int) -> str:
-    return _format(nanoseconds, {"h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND, "us": MICROSECOND, "ns": 1})
+    days = {"d": 24 * HOUR} if nanoseconds > 7 * 24 * HOUR else {}
+    return _format(
+        nanoseconds, days | {"h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND, "us": MICROSECOND, "ns": 1}
+    )
 
 
 def rough_duration(nanoseconds: int) -> str:
@@ -67,6 +70,18 @@ def rough_duration(nanoseconds: int) -> str:
     units = (("d", 24 * HOUR), ("h", HOUR), ("min", MINUTE), ("s", SECOND))
     name, size = next((unit for unit in units if nanoseconds >= 2 * unit[1]), units[-1])
     return f"{nanoseconds / size:.0f} {name}"
+
+
+def long_duration(nanoseconds: int) -> str:
+    """As in "9 h 12 min"."""
+    for large, small, names in (
+        (24 * HOUR, HOUR, ("d", "h")),
+        (HOUR, MINUTE, ("h", "min")),
+        (MINUTE, SECOND, ("min", "s")),
+    ):
+        if nanoseconds >= large:
+            return f"{nanoseconds // large} {names[0]} {nanoseconds % large // small} {names[1]}"
+    return f"{nanoseconds / SECOND:.0f} s"
 
 
 def format_size(size: int) -> str:

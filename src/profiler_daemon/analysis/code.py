@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profiler_daemon.analysis.places import Place, is_library, package_of
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 from profiler_daemon.formats.stacks import Stacks
 from profiler_daemon.jobs import OWN_THREADS
+from profiler_daemon.places import Place, is_library, package_of
 from profiler_daemon.records import STACK_STATES
 
 RUNNING = STACK_STATES.index("running")
@@ -82,6 +82,8 @@ class Code:
 
     def thread_title(self, thread: int) -> str:
         pid, tid, name = self.stacks.names[thread]
+        if not tid:  # It stands for several.
+            return name
         if pid == self.stacks.pid:
             return f"{name or 'thread'} ({tid})"
         return f"{'DataLoader worker' if pid in self._workers else 'process'} {pid}" + f", thread {tid}" * (tid != pid)

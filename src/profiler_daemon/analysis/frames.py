@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from profiler_daemon.analysis.places import Place, is_library
 from profiler_daemon.analysis.profile import Trace
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.formats.arrays import Floats, Ints
+from profiler_daemon.places import Place, is_library
 
 _FRAME = re.compile(r"(.+)\(([0-9]{1,9})\): (.+)", re.DOTALL)
 

@@ -18,7 +18,6 @@ from profiler_daemon.analysis import sampled
 from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.device.stalls import Stall
-from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.profile import IS_RANGE, Profile, Role
 from profiler_daemon.analysis.slices import Grid, Slices
 from profiler_daemon.analysis.states import Shares, States, total_time
@@ -27,6 +26,7 @@ from profiler_daemon.analysis.steps import COPYING, ON_DISK, RUNNABLE
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.traced import Traced
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
+from profiler_daemon.places import Place
 from profiler_daemon.records import STACK_STATES
 
 RUNNING = "running"  # Of ops: the time on a CPU, or in a state that is not known.

@@ -8,39 +8,31 @@ import re
 
 import numpy as np
 
-from profiler_daemon.analysis.places import Place, is_library
 from profiler_daemon.analysis.profile import IS_RANGE, SEQUENCE, Trace
 from profiler_daemon.analysis.slices import Cover, Grid, Slices
 from profiler_daemon.analysis.step_code import StepCode
 from profiler_daemon.analysis.step_marks import BACKWARD, LOADER, Marked
 from profiler_daemon.formats.arrays import Floats, Mask
 from profiler_daemon.formats.chrome.events import STEP_PREFIX
+from profiler_daemon.places import Place, is_library, is_saving
 
 PHASES = ("data", "forward", "backward", "optimizer", "evaluation", "checkpoint", "other")
 EVALUATING, SAVING = PHASES[4:6]
 
 _OF_A_MODEL = re.compile(r"aten::(_?\w*(mm|matmul|linear|conv\w*|attention\w*|rnn\w*|lstm|gru|embedding\w*|einsum))$")
 _OPTIMIZER = re.compile(r"Optimizer\.(step|zero_grad)#|ZeroRedundancyOptimizer")
-_SAVES = re.compile(
-    r"(torch/serialization|safetensors/\w+|numpy/lib/_?npyio\w*)\.py:_?(legacy_)?save|torch/distributed/checkpoint/.*:\w*save"
-    r"|.*:_?(save_pretrained|save_checkpoint|dump_checkpoint|save_model|save_state|_optimizer_and_scheduler)$"
-)
 _EVALUATES = re.compile(
     r"loops/(evaluation|prediction)_loop\.py:|/trainer\w*\.py:_?(evaluate|evaluation_loop|predict)$"
 )
 _NAMED_SO = re.compile(r"(?:^|_)(eval|valid|val_|test|predict|generat|sampl)", re.IGNORECASE)
-_UPDATES = re.compile(r"torch/optim/(?!lr_scheduler)|torch/nn/utils/clip_grad|torch/amp/grad_scaler")
+UPDATES = re.compile(r"torch/optim/(?!lr_scheduler)|torch/nn/utils/clip_grad|torch/amp/grad_scaler")
 # Old traces file torch's own ranges with the ops, and name a node without its engine.
 _OLD_RANGE = re.compile(rf"{STEP_PREFIX}|{LOADER.pattern}|{_OPTIMIZER.pattern}")
 _OLD_NODE = re.compile(r"\w+Backward\d*$|torch::autograd::")
 _MANY_PASSES = 5  # Times the ops of a step's own forward pass. Less, in most steps, is a teacher or a frozen part.
 
 
-def is_saving(place: Place) -> bool:
-    return is_library(place.file) and bool(_SAVES.search(f"{place.file}:{place.function}"))
-
-
-def _is_evaluating(place: Place) -> bool:
+def is_evaluating(place: Place) -> bool:
     return is_library(place.file) and bool(_EVALUATES.search(f"{place.file}:{place.function}"))
 
 
@@ -71,14 +63,14 @@ def find_phases(trace: Trace, ops: Slices, marked: Marked, code: StepCode) -> di
     layers = {
         SAVING: code.spans(is_saving),
         EVALUATING: Slices.joined(
-            [code.spans(_is_evaluating), _evaluations(untrained, tops, of_model, trains, marked, code)]
+            [code.spans(is_evaluating), _evaluations(untrained, tops, of_model, trains, marked, code)]
         ),
         "data": loads,
         "backward": _runs(
             nodes, np.sort(np.concatenate([tops.starts[trains], updates.starts, loads.starts, marked.steps.starts]))
         ),
         "forward": Slices.joined([_runs(tops[trains], np.sort(np.append(edges, loads.starts))), untrained]),
-        "optimizer": Slices.joined([updates, code.spans(lambda place: bool(_UPDATES.search(place.file)))]),
+        "optimizer": Slices.joined([updates, code.spans(lambda place: bool(UPDATES.search(place.file)))]),
     }
     # An edge that a sample gave is a few milliseconds off, and one that an op gave is exact.
     exact = Slices.joined([layers["backward"], _runs(tops[trains], edges), updates])

@@ -1,7 +1,7 @@
 """`Profile`: what happened in one process of a job, and around it.
 
-Readers make one from a trace, a recording, both, or tables. Times are microseconds from its `origin`, and values are
-in base units, such as bytes and seconds. NaN is what was not measured.
+Readers make one from a trace, a recording, both, tables or the journal. Times are microseconds from its `origin`,
+and values are in base units, such as bytes and seconds. NaN is what was not measured.
 """
 
 import enum
@@ -15,6 +15,9 @@ from profiler_daemon.analysis.states import States
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.stacks import Stacks
+from profiler_daemon.hangs.model import Snapshot
+from profiler_daemon.journal.chunks import Rank
+from profiler_daemon.places import Place
 
 Id = int | str | None  # Of a process or a thread. Older traces have names for them.
 VOLUME, IS_RANGE = "\0volume", "\0range"  # Columns of ops: the elements in the inputs; whether it is a user's range.
@@ -146,6 +149,19 @@ class Coverage:
 
 
 @dataclass
+class Life:
+    """What a journal adds. One of its steps may be a row: the mean of several steps of about one length."""
+
+    rank: Rank
+    counts: Floats  # Of the steps in each row.
+    lasts: Ints  # The number of each row's last step,
+    ends: Floats  # and when that ended.
+    sample_rows: Ints  # For each row of the stacks, its row of steps.
+    last_stack: list[Place]  # Of the stepping thread, the innermost frame first.
+    is_part: bool  # Only its end was asked for.
+
+
+@dataclass
 class Profile:
     file: str
     origin: int = 0  # Unix nanoseconds.
@@ -158,6 +174,8 @@ class Profile:
     spans: list[Spans] = field(default_factory=list)
     stacks: Stacks | None = None
     leaves: Leaves | None = None
+    life: Life | None = None
+    snapshot: Snapshot | None = None
     settings: dict[str, str] = field(default_factory=dict)  # What the job said of itself, such as torch's threads.
     gaps: list[Gap] = field(default_factory=list)
     steps: Steps | None = None  # A table's, which are split into parts already.

@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profiler_daemon.analysis.code import Site
+from profiler_daemon.analysis.code import Code, Site
 from profiler_daemon.analysis.device.model import DeviceSummary
 from profiler_daemon.analysis.native import OpLeaves
 from profiler_daemon.analysis.op_times import Hits, OpTotals
-from profiler_daemon.analysis.places import Place
-from profiler_daemon.analysis.profile import Identity, Series
-from profiler_daemon.analysis.step_code import StepCode
+from profiler_daemon.analysis.profile import Identity, Life, Series
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.where import Where
 from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.formats.arrays import Mask
+from profiler_daemon.hangs.model import Snapshot
+from profiler_daemon.places import Place
+
+_MOST_LISTED = 100_000  # Steps.
 
 
 class Peers(NamedTuple):
@@ -52,7 +54,11 @@ class Run:
     functions: list[Where] = field(default_factory=list)  # Of the usual steps.
     samples: int | None = None  # Of the stepping thread's stack.
     native: list[OpLeaves] = field(default_factory=list)
-    code: StepCode | None = None
+    code: Code | None = None
+    stepping_thread: int = -1  # Among the code's.
+    life: Life | None = None
+    snapshot: Snapshot | None = None
+    findings: list["Finding"] = field(default_factory=list)  # Those that are not of its steps' time.
     settings: dict[str, str] = field(default_factory=dict)
     device: DeviceSummary | None = None
     witnesses: list[Witness] = field(default_factory=list)
@@ -64,6 +70,11 @@ class Run:
 
     def unix_ns(self, time: float) -> float:
         return self.origin + 1000 * float(time)
+
+    @property
+    def is_dump(self) -> bool:
+        """Of a Flight Recorder."""
+        return bool(self.snapshot and self.snapshot.collectives and not self.snapshot.processes)
 
     @property
     def label(self) -> str:
@@ -99,6 +110,23 @@ class Finding:
     late_rows: dict[Run, Mask] = field(default_factory=dict)  # Of one across ranks: the steps in which each was late.
     is_of_job: bool = False  # It is of no one rank. `run` is a typical one.
     shared_by: list[int] = field(default_factory=list)  # The ranks that have it, if it is said once for them.
+    thinned: tuple[int, int, int] | None = None  # If `steps` lacks some: the first, the last and their count.
+    # Of one that is not about steps' time: what stands above it, when it began, and its own keys in JSON.
+    headline: str = ""
+    unix_ns: int | None = None
+    details: dict[str, object] = field(default_factory=dict)
+
+    def name_steps(self) -> None:
+        """From its rows. One of several steps gives their numbers only if it has no holes."""
+        steps = self.run.steps
+        firsts, lasts = steps.numbers[self.rows], steps.last_numbers[self.rows]
+        first, last, count = int(firsts.min()), int(lasts.max()), int(steps.weights[self.rows].sum())
+        if count == len(firsts):
+            self.steps = firsts.tolist()
+        elif count == last - first + 1 <= _MOST_LISTED:
+            self.steps = list(range(first, last + 1))
+        else:
+            self.steps, self.thinned = np.union1d(firsts, lasts).tolist(), (first, last, count)
 
     @property
     def rank(self) -> int | None:
@@ -116,7 +144,7 @@ class Finding:
 
     @property
     def total_us(self) -> float:
-        return self.extra_us * len(self.steps)
+        return self.extra_us * (self.thinned[2] if self.thinned else len(self.steps))
 
     @property
     def message(self) -> str:

@@ -6,12 +6,12 @@ import numpy as np
 
 from profiler_daemon.analysis.code import Code, Samples, Site
 from profiler_daemon.analysis.frames import Frames
-from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.profile import Profile, Trace
 from profiler_daemon.analysis.sampled import nearest
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
+from profiler_daemon.places import Place
 
 _NEAR_US = 200
 

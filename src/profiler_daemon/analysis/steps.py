@@ -23,8 +23,28 @@ class Steps:
     parts: dict[str, Floats] = field(default_factory=dict)  # They add up to `durs`. One that is left out is zero.
     measures: dict[str, Floats] = field(default_factory=dict)  # Evidence, which is no share of the time.
 
+    # In a journal a row may be the mean of several steps: their count, and the last one's number.
+    counts: Floats | None = None
+    lasts: Ints | None = None
+
     def __len__(self) -> int:
         return len(self.numbers)
+
+    @property
+    def weights(self) -> Floats:
+        return np.ones(len(self)) if self.counts is None else self.counts
+
+    @property
+    def last_numbers(self) -> Ints:
+        return self.numbers if self.lasts is None else self.lasts
+
+    def quantiles(self, rows: Mask, shares: list[float]) -> Floats:
+        """Of those steps' lengths."""
+        order = np.argsort(self.durs[rows])
+        passed = np.cumsum(self.weights[rows][order])
+        places = np.searchsorted(passed, np.floor(np.array(shares) * (passed[-1] - 1)), "right")
+        found: Floats = self.durs[rows][order][places]
+        return found
 
     def part(self, name: str) -> Floats:
         return self.parts.get(name, np.zeros(len(self)))
@@ -88,8 +108,10 @@ def counted(steps: Steps) -> Mask:
 def usual_steps(steps: Steps) -> Mask:
     """Those near the median, or near the quickest fifth if most are slow."""
     candidates = counted(steps)
-    low, middle = np.quantile(steps.durs[candidates], [0.2, 0.5], method="lower")
+    low, middle = steps.quantiles(candidates, [0.2, 0.5])
     found: Mask = candidates & (steps.durs <= 1.15 * min(middle, 1.2 * low))
+    if steps.counts is not None:  # A row of a few odd quick steps would weigh as much as one of thousands.
+        found &= steps.durs >= low / 1.15
     return found
 
 

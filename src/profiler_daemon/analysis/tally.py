@@ -1,5 +1,6 @@
 """Amounts by step and by some key, such as a place in the code."""
 
+import dataclasses
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -19,6 +20,7 @@ class Tally(Generic[K]):
     rows: Ints
     indices: Ints
     amounts: Floats
+    weights: Floats | None = None  # How many steps each row stands for.
 
     @staticmethod
     def of(keys: Sequence[K], rows: Ints, indices: Ints, amounts: Floats) -> "Tally[K]":
@@ -31,10 +33,12 @@ class Tally(Generic[K]):
     def joined(parts: Sequence["Tally[K]"]) -> "Tally[K]":
         """They have the same keys."""
         columns = (np.concatenate([getattr(each, name) for each in parts]) for name in ("rows", "indices", "amounts"))
-        return Tally.of(parts[0].keys, *columns)
+        return dataclasses.replace(Tally.of(parts[0].keys, *columns), weights=parts[0].weights)
 
     def means(self, steps: Mask) -> Floats:
         """For each key, over those steps."""
-        chosen = steps[self.rows]
-        found: Floats = np.bincount(self.indices[chosen], self.amounts[chosen], len(self.keys)) / max(steps.sum(), 1)
+        weights = steps * (1.0 if self.weights is None else self.weights)
+        found: Floats = np.bincount(self.indices, self.amounts * weights[self.rows], len(self.keys)) / max(
+            weights.sum(), 1
+        )
         return found

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_daemon.analysis.code import Site
-from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.formats.arrays import Floats, Mask
+from profiler_daemon.places import Place
 
 _LEAST_SHARE = 0.02
 _LEAST_LINE_SHARE = 0.2

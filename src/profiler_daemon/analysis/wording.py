@@ -33,6 +33,22 @@ def step_ranges(numbers: Sequence[int]) -> str:
     return f"step{'s' * (len(numbers) > 1)} {listed}"
 
 
+def steps_of(finding: Finding) -> str:
+    if not finding.thinned:
+        return step_ranges(finding.steps)
+    first, last, count = finding.thinned
+    return f"steps {first}-{last}" if count > last - first else f"{count:,} steps from {first} to {last}"
+
+
+def size_of(size: float) -> str:
+    """Bytes, to two or three digits."""
+    unit, value = next(
+        ((unit, size / 1e3**power) for unit, power in (("GB", 3), ("MB", 2), ("kB", 1)) if size >= 1e3**power),
+        ("bytes", size),
+    )
+    return f"{value:,.{1 if value < 10 else 0}f} {unit}"
+
+
 def ranges(numbers: Sequence[int]) -> str:
     """As in "0-3, 8"."""
     runs = [
@@ -44,12 +60,14 @@ def ranges(numbers: Sequence[int]) -> str:
 
 def headline(finding: Finding) -> str:
     """As in "steps 17-24: 83 ms, against 29 ms usually (+54 ms)"."""
+    if finding.headline:
+        return finding.headline
     taken, usual = finding.step_us, finding.usual_us
     busy = "" if finding.busy_share is None else f", GPU busy {finding.busy_share:.0%}"
     if usual is None:
         return f"every step: {duration(taken)}{busy or ' on average'}"
     comparison = f"against {duration(usual)} usually ({signed(taken - usual)})"
-    return f"{step_ranges(finding.steps)}: {duration(taken)}, {comparison}{busy}"
+    return f"{steps_of(finding)}: {duration(taken)}, {comparison}{busy}"
 
 
 def signed(microseconds: float) -> str:
@@ -61,7 +79,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def size(finding: Finding) -> str:
-    return signed(finding.extra_us)
+    return "" if finding.headline else signed(finding.extra_us)
 
 
 def count(value: float) -> str:
@@ -88,4 +106,4 @@ def aside(finding: Finding, has_peers: bool) -> str:
     whose = f" of {finding.whose if run.group or finding.is_of_job else f'rank {run.identity.rank}'}" * (
         has_peers and run.identity.rank is not None
     )
-    return f"Briefer, in {step_ranges(finding.steps)}{whose}: {size(finding)}. {finding.title}."
+    return f"Briefer, in {steps_of(finding)}{whose}: {size(finding)}. {finding.title}."

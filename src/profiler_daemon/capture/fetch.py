@@ -9,9 +9,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from profiler_daemon import packing
 from profiler_daemon.capture.deliver import deliver, trace_path
 from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.capture.request import DEFAULT_FOLDER, CaptureRequest
+from profiler_daemon.capture.snapshots import ask_snapshots
 from profiler_daemon.client.connection import (
     COMMAND_PATIENCE,
     Connection,
@@ -24,6 +26,7 @@ from profiler_daemon.client.spool import Spool
 from profiler_daemon.client.stack_reader import StackReader
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import Handed, read_blocks
+from profiler_daemon.hangs import model as snapshots
 from profiler_daemon.jobs import NO_PRIVATE_USE, identity_note, stack_rate
 from profiler_daemon.records import Record
 
@@ -107,7 +110,7 @@ class Fetch(threading.Thread):
         notes = [identity_note(pid, self._target)]  # An attached job's own note comes later, and so prevails.
         if devices := self._target.get("devices"):
             notes.append({"type": "note", "source": "client", "pid": pid, "devices": devices})
-        self._spool.seal(notes)
+        self._spool.seal([*notes, *self._snapshot(pid)])
         if self.stock_path and self._target.get("private_use") and not _has_private_use(self._parts["trace"]):
             self.outcome.notes.append(NO_PRIVATE_USE.replace("has no", "shows no sign of a"))
         self._say("merging")
@@ -123,6 +126,16 @@ class Fetch(threading.Thread):
         self.is_writing = True
         outcome.notes += deliver(blocks, trace, pid, path, outcome.rank)
         outcome.file = str(path)
+
+    def _snapshot(self, pid: int) -> list[Record]:
+        """Of an attached job that made no step, or stopped making them."""
+        is_stalled = self.outcome.missed_steps or "trace" not in self._parts
+        if self._target["kind"] != "attached" or not is_stalled or not self._target["local_pid"]:
+            return []
+        with contextlib.suppress(ProfilerError):
+            found = map(snapshots.from_record, ask_snapshots(self._address, pid=self._target["local_pid"]))
+            return [{"type": "snapshot", "pid": pid, "data": packing.pack(each)} for each in found if each.pid == pid]
+        return []
 
     def _start_reader(self, connection: Connection) -> None:
         """An attached job starts its own, with its own rights. Of any other, this process reads what it may."""

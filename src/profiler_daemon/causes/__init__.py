@@ -38,6 +38,8 @@ _REGISTRY = (
     "rank_imbalance",
     "straggler",
     "unexplained",
+    "hang",
+    "memory_growth",
 )
 CAUSES: dict[str, Cause] = {
     each.name: each for each in (importlib.import_module(f"{__name__}.{name}").CAUSE for name in _REGISTRY)

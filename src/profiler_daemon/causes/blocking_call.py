@@ -7,15 +7,18 @@ import numpy as np
 
 from profiler_daemon.analysis.code import RUNNING
 from profiler_daemon.analysis.moments import Moments
-from profiler_daemon.analysis.places import Place
+from profiler_daemon.analysis.pooled import Pooled
 from profiler_daemon.analysis.profile import Coverage
 from profiler_daemon.analysis.run import Run
+from profiler_daemon.analysis.sampled_phases import is_loading
 from profiler_daemon.analysis.step_code import StepCode
+from profiler_daemon.analysis.step_totals import has_pool
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.formats.arrays import Mask
+from profiler_daemon.places import Place
 from profiler_daemon.records import STACK_STATES
 
 _ASLEEP, _ASLEEP_ON = "asleep_in_calls_us", "asleep_on"
@@ -48,12 +51,28 @@ class BlockingCall(Cause):
         if (own := moments.traced.code).code:
             moments.measure(_ASLEEP, moments.in_samples(_in_own_calls(own)) * (1 - moments.computing), "blocked")
 
+    def claim_samples(self, pooled: Pooled) -> None:
+        stacks, code = pooled.stacks, pooled.code
+        chosen = (
+            ~pooled.is_running
+            & ~code.is_in_framework[stacks.stacks]
+            & (stacks.stacks >= 0)
+            & ~pooled.through(is_loading)
+        )
+        if has_pool(pooled.steps):  # An op that the user calls waits on a lock for its threads.
+            chosen &= (stacks.states != STACK_STATES.index("lock")) | code.below_own(lambda _: True)[stacks.stacks]
+        pooled.measure(_ASLEEP, chosen)
+        for state in np.unique(stacks.states[chosen]).tolist():
+            pooled.witnesses.append(
+                Witness(_ASLEEP_ON, STACK_STATES[state], pooled.time(chosen & (stacks.states == state)))
+            )
+
     def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
         """After the causes that know more of a sleep."""
-        if not inputs.traced or not (own := inputs.traced.code).code:
-            return
         if not steps.has_unseen_device:
             steps.move(self.name, steps.measure(_ASLEEP), "blocked")
+        if not inputs.traced or not (own := inputs.traced.code).code:
+            return
         times, states = (each[_in_own_calls(own)] for each in (own.samples.times, own.samples.states))
         for state in np.unique(states).tolist():
             inputs.witnesses.append(Witness(_ASLEEP_ON, STACK_STATES[state], own.time(times[states == state])))

@@ -35,6 +35,14 @@ class Comparison:
         claimed = [each for name, each in self.excess.items() if name in causes]
         self.remainder: Floats = steps.durs - self.usual_us - np.sum(claimed, axis=0)  # What no cause explains.
 
+    def total(self, values: Floats | Mask) -> float:
+        """Over the steps that count."""
+        return float((values * self.steps.weights)[self.included].sum())
+
+    def apart(self, case: Case) -> Iterator[Case]:
+        """Its parts that are each worth a finding."""
+        yield case
+
     def cases_of(self, cause: Cause) -> Iterator[Case]:
         steps, included, usual_us = self.steps, self.included, self.usual_us
         if (part := cause.time(steps)) is None or part.max() < LEAST_SHARE * usual_us / 2:
@@ -47,14 +55,16 @@ class Comparison:
         alone = steps.durs - np.sum(faults, axis=0)
         if steps.has_unseen_device:  # The host is ahead in its quick steps, which are longer on the device.
             usual_us += np.nan_to_num(steps.measure("catch_up_us"))[included].mean()
-        share = part[included].sum() / max(alone[included].sum(), 1e-9)
+        share = self.total(part) / max(self.total(alone), 1e-9)
         is_slow = included & (steps.durs >= (1 + _LEAST_HIT) * usual_us)
         hit, is_joined = self._joined(cause, is_slow & (extra >= _LEAST_HIT * usual_us))
         least = self._least_steady(cause, level(alone, self.usual) + usual_us - self.usual_us)
         is_large = share >= cause.steady_share
         if steps.has_kernels:
             is_large = part[included].mean() >= least * steps.durs[included].mean() / max(usual_us, 1e-9)
-        if is_large and (hit.sum() >= 0.75 * included.sum() or rising(part[included], steps.numbers[included])):
+        if is_large and (
+            self.total(hit) >= 0.75 * self.total(included) or rising(part[included], steps.numbers[included])
+        ):
             yield Case(cause, included, part, is_steady=True)
         elif base > 0 and base >= least:
             # What every step pays varies too, so only far more than that is a finding of its own.
@@ -64,7 +74,7 @@ class Comparison:
             if is_apart:
                 yield Case(cause, hit, extra)
         elif self.matters(cause, extra, hit):
-            yield Case(cause, hit if is_joined else without_slight(extra, hit), extra)
+            yield Case(cause, hit if is_joined or steps.counts is not None else without_slight(extra, hit), extra)
 
     def _least_steady(self, cause: Cause, alone_us: float) -> float:
         steps, least = self.steps, LEAST_SHARE * self.usual_us
@@ -78,11 +88,11 @@ class Comparison:
     def matters(self, cause: Cause, extra: Floats, hit: Mask) -> bool:
         if not hit.any():
             return False
-        amounts = extra[hit]
-        share = amounts.sum() / self.steps.durs[self.included].sum()
-        is_large = share >= LEAST_SHARE and amounts.sum() >= _LEAST_TOTAL_US
+        amounts, counts = extra[hit], self.steps.weights[hit]
+        share = (total := (amounts * counts).sum()) / max(self.total(self.steps.durs), 1e-9)
+        is_large = share >= LEAST_SHARE and total >= _LEAST_TOTAL_US
         if cause.is_noisy:
-            strong = (amounts >= 2 * _LEAST_HIT * self.usual_us).sum()
+            strong = counts[amounts >= 2 * _LEAST_HIT * self.usual_us].sum()
             is_large = is_large and strong >= (2 if share >= 2.5 * LEAST_SHARE else 4)
         return bool(is_large or amounts.max() >= max(self.usual_us, cause.least_alone_us))
 

@@ -12,6 +12,7 @@ from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.op_times import Hits, OpTimes
+from profiler_daemon.analysis.pooled import Pooled
 from profiler_daemon.analysis.profile import Coverage, Profile, Role, Series
 from profiler_daemon.analysis.ranks import Ranks
 from profiler_daemon.analysis.run import Calls, Finding, Run
@@ -63,6 +64,7 @@ class Inputs:
     witnesses: list[Witness] = field(default_factory=list)  # And to these.
     remarks: dict[str, str] = field(default_factory=dict)  # And to these, under its name.
     traced: Traced | None = None
+    pooled: Pooled | None = None  # A journal's samples.
     places: Mapping[str, Tally[Site]] = field(default_factory=dict)  # For each part and measure of the moments.
 
     @property
@@ -118,6 +120,9 @@ class Cause:
     def claim_totals(self, totals: Totals) -> None:
         """From what an attached job reports of each step, where there are no states."""
 
+    def claim_samples(self, pooled: Pooled) -> None:
+        """From a journal's stacks, after its totals."""
+
     def measure(self, steps: Steps, inputs: Inputs) -> None:
         """Adds to `steps.measures`. Every cause has done so before any claims from whole steps."""
 
@@ -151,6 +156,14 @@ class Cause:
 
     def across_ranks(self, ranks: Ranks, causes: Mapping[str, "Cause"]) -> Iterator[Finding]:
         """Findings from comparing the ranks of one capture of one job that do the same work."""
+        return iter(())
+
+    def of_whole_run(self, run: Run, inputs: Inputs) -> Iterator[Finding]:
+        """Findings that are not about the time of its steps. They come before those that are."""
+        return iter(())
+
+    def of_all_runs(self, runs: list[Run]) -> Iterator[Finding]:
+        """The same from all runs together, also those with no steps. They come first."""
         return iter(())
 
     def cases(self, comparison: "Comparison") -> Iterator["Case"]:

@@ -1,10 +1,11 @@
 """The stepping thread saved state, as with torch.save."""
 
 from profiler_daemon.analysis.moments import Moments
-from profiler_daemon.analysis.phases import is_saving
+from profiler_daemon.analysis.pooled import Pooled
 from profiler_daemon.analysis.steps import ON_DISK
 from profiler_daemon.causes.cause import Cause, Words
 from profiler_daemon.causes.facts import Facts
+from profiler_daemon.places import is_saving
 
 
 class Checkpoint(Cause):
@@ -13,6 +14,9 @@ class Checkpoint(Cause):
 
     def claim_moments(self, moments: Moments) -> None:
         moments.move(self.name, moments.in_code(is_saving), "on_cpu", "blocked", ON_DISK, "unmeasured")
+
+    def claim_samples(self, pooled: Pooled) -> None:
+        pooled.move(self.name, pooled.through(is_saving))
 
     def describe(self, facts: Facts) -> Words:
         advice = "Save less often, or in the background with torch.distributed.checkpoint.async_save."

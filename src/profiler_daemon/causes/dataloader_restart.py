@@ -3,7 +3,6 @@
 import numpy as np
 
 from profiler_daemon.analysis.moments import Moments
-from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.profile import Role
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.traced import Traced
@@ -11,6 +10,7 @@ from profiler_daemon.analysis.wording import counted_noun
 from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.places import Place
 
 _STARTING_OR_STOPPING = ("_get_iterator", "_shutdown_workers")
 _LONGEST_LEAD_US = 1e6  # From a worker's start until its first batch is asked for.

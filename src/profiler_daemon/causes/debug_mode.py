@@ -9,12 +9,12 @@ from profiler_daemon.analysis.device.activity import Activity
 from profiler_daemon.analysis.device.stalls import Stall
 from profiler_daemon.analysis.device.timeline import LAUNCH
 from profiler_daemon.analysis.moments import Moments
-from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.profile import Coverage
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts
+from profiler_daemon.places import Place
 
 # Anomaly detection saves a traceback for each node of the forward pass, and checks each gradient with these ops.
 _CHECK = "aten::_is_any_true"

@@ -7,6 +7,8 @@ import numpy as np
 from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.phases import EVALUATING
+from profiler_daemon.analysis.pooled import Pooled
+from profiler_daemon.analysis.sampled_phases import evaluating
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.tally import Tally
@@ -23,6 +25,9 @@ class Evaluation(Cause):
     def claim_moments(self, moments: Moments) -> None:
         moments.move(self.name, moments.during_phase(EVALUATING), "on_cpu", "blocked", "unmeasured")
 
+    def claim_samples(self, pooled: Pooled) -> None:
+        pooled.move(self.name, evaluating(pooled))
+
     def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
         if (traced := inputs.traced) and traced.device and len(traced.phases.get(EVALUATING, ())):
             cover, before = traced.phase_cover(EVALUATING), steps.part(self.name)
@@ -38,6 +43,8 @@ class Evaluation(Cause):
 
     def places(self, inputs: Inputs) -> Tally[Site] | None:
         """Where the model was called, and not where in the model the time went."""
+        if inputs.pooled and (found := inputs.places.get(self.name)):
+            return dataclasses.replace(found, indices=inputs.pooled.code.outside_models()[found.indices])
         if not (traced := inputs.traced) or not (own := traced.code).code or EVALUATING not in traced.phases:
             return super().places(inputs)
         found = own.tally(own.samples, traced.phases[EVALUATING].holding(own.samples.times) >= 0)

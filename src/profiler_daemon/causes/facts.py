@@ -33,8 +33,9 @@ class Facts:
         )
 
     def mean(self, values: Floats) -> float:
-        known = values[self.case.chosen & ~np.isnan(values)]
-        return float(known.mean()) if len(known) else np.nan
+        rows = self.case.chosen & ~np.isnan(values)
+        weights = self.run.steps.weights[rows]
+        return float((values[rows] * weights).sum() / weights.sum()) if len(weights) else np.nan
 
     def of(self, measure: str) -> float:
         return self.mean(self.run.steps.measure(measure))
@@ -156,10 +157,10 @@ class Facts:
         place = self.mostly_at(bool(self.ops) and self.mostly_in() in words.evidence) * (
             case.cause.is_of_the_code and not is_placed
         )
-        return Finding(
+        finding = Finding(
             self.run,
             case.cause.name,
-            steps.numbers[case.chosen].tolist(),
+            [],
             self.extra,
             self.mean(steps.durs),
             None if case.is_steady else level(steps.durs, self._usual),
@@ -172,6 +173,8 @@ class Facts:
             where=[(each.site.place, each.share) for each in self.where],
             busy_share=steps.busy_share(case.chosen),
         )
+        finding.name_steps()
+        return finding
 
 
 def sentence(template: str, value: str) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from profiler_daemon.analysis.code import Samples, Site
 from profiler_daemon.analysis.moments import Moments
+from profiler_daemon.analysis.pooled import Pooled
 from profiler_daemon.analysis.profile import Coverage
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.sampled import nearest
@@ -17,6 +18,7 @@ from profiler_daemon.analysis.wording import listed
 from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.formats.arrays import Ints, Mask
+from profiler_daemon.jobs import OTHER_THREAD
 from profiler_daemon.records import STACK_STATES
 
 _WAITING = STACK_STATES.index("gil")
@@ -33,6 +35,10 @@ class GilContention(Cause):
             is_ours = np.append(own.code.is_ours, False)[holders]
             moments.move(self.name, moments.in_samples(waits & ~is_ours), "blocked")
 
+    def claim_samples(self, pooled: Pooled) -> None:
+        pooled.move(self.name, pooled.stacks.states == _WAITING)
+        pooled.place(self.name, pooled.stacks.holds_gil & (pooled.stacks.threads == OTHER_THREAD))
+
     def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
         if inputs.traced and (own := inputs.traced.code).code:
             _, holders, waits = _holders(own)
@@ -44,7 +50,7 @@ class GilContention(Cause):
 
     def places(self, inputs: Inputs) -> Tally[Site] | None:
         if not inputs.traced or not (own := inputs.traced.code).code:
-            return None
+            return super().places(inputs)
         theirs, _, waits = _holders(own)
         return own.tally(theirs, waits)
 

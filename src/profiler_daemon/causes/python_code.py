@@ -6,8 +6,12 @@ microseconds, so in those places only longer stretches count.
 
 import re
 
+import numpy as np
+
 from profiler_daemon.analysis.code import RUNNING
 from profiler_daemon.analysis.moments import Moments
+from profiler_daemon.analysis.pooled import Pooled
+from profiler_daemon.analysis.sampled_phases import is_in_module, is_loading
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE
 from profiler_daemon.analysis.steps import IN_PYTHON, Steps
 from profiler_daemon.causes.cause import Cause, Inputs, Words
@@ -41,6 +45,14 @@ class PythonCode(Cause):
         direct = moments.in_samples(is_python & is_direct) * ((in_a_pass == 0) | (lengths >= _LEAST_IN_A_PASS_US))
         others = moments.in_samples(is_python & ~is_direct) * (lengths >= _LEAST_IN_A_FRAMEWORK_US)
         moments.measure(IN_PYTHON, (direct + others) * (lengths > 0), "on_cpu")
+
+    def claim_samples(self, pooled: Pooled) -> None:
+        """With no ops to go by, the GIL tells: an op releases it."""
+        is_own = ~pooled.code.is_in_framework[pooled.stacks.stacks] & (pooled.stacks.stacks >= 0)
+        is_outside = ~pooled.through(lambda place: is_in_module(place) or is_loading(place))
+        pooled.measure(IN_PYTHON, pooled.is_running & pooled.stacks.holds_gil & is_own & is_outside)
+        measures = pooled.steps.measures
+        measures[IN_PYTHON] = (measures[IN_PYTHON] - np.nan_to_num(pooled.totals.column("gc_us"))).clip(0)
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
         """After the causes that say why code was slow."""

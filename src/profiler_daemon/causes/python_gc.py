@@ -1,6 +1,7 @@
 """Python's garbage collector ran. It holds the GIL, so it stops the stepping thread from any thread."""
 
 from profiler_daemon.analysis.moments import Moments
+from profiler_daemon.analysis.pooled import Pooled
 from profiler_daemon.analysis.step_totals import Totals
 from profiler_daemon.causes.cause import Cause, Words
 from profiler_daemon.causes.facts import Facts
@@ -17,6 +18,9 @@ class PythonGc(Cause):
 
     def claim_totals(self, totals: Totals) -> None:
         totals.steps.move(self.name, totals["gc_us"] * totals.running, "on_cpu", "unmeasured")
+
+    def claim_samples(self, pooled: Pooled) -> None:
+        pooled.place(self.name, pooled.is_stepping & pooled.stacks.holds_gil)
 
     def describe(self, facts: Facts) -> Words:
         advice = "Call gc.freeze() once the model is built, raise gc's thresholds, or drop calls of gc.collect()."

@@ -10,7 +10,6 @@ from profiler_daemon.analysis.device.stalls import Stall, Stalls
 from profiler_daemon.analysis.device.timeline import LONG_GAP_US
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.op_times import Hits
-from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.run import Calls
 from profiler_daemon.analysis.step_code import StepCode
 from profiler_daemon.analysis.steps import Steps
@@ -19,6 +18,7 @@ from profiler_daemon.analysis.wording import counted_noun
 from profiler_daemon.causes.cause import Cause, Inputs
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.formats.arrays import Ints
+from profiler_daemon.places import Place
 
 _MOST_CALLS = 2
 _LEAST_CALL_SHARE = 0.15

@@ -54,7 +54,7 @@ class Unexplained(Cause):
     def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
         steps = run.steps
         unknown = steps.part("blocked") * (1 - np.nan_to_num(steps.measure("ebpf_share")))
-        if unknown.sum() > 2 * WORTH_SAYING * steps.durs.sum():
+        if not run.life and unknown.sum() > 2 * WORTH_SAYING * steps.durs.sum():
             share, why = (
                 unknown.sum() / steps.durs.sum(),
                 coverage.unavailable.get("ebpf", "it did not cover that time."),
@@ -71,7 +71,7 @@ class Unexplained(Cause):
         for part, other, least in ((waits, running, _LEAST_WAIT), (running, waits, _LEAST_RUNNING)):
             hit = comparison.included & (np.minimum(part, remainder) >= least * usual_us) & (part > other)
             if comparison.matters(self, remainder, hit):
-                yield Case(self, without_slight(remainder, hit), remainder)
+                yield Case(self, without_slight(remainder, hit) if steps.counts is None else hit, remainder)
         asleep = steps.part("blocked") * steps.has_kernels  # The device was idle meanwhile.
         if (base := level(asleep, comparison.usual)) >= _LEAST_STEADY_SLEEP * usual_us > 0:
             yield Case(self, comparison.included, np.minimum(asleep, base), is_steady=True)

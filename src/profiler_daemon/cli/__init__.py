@@ -20,8 +20,10 @@ COMMANDS = {
     "export": "convert traces for XProf, to Parquet tables, or to stacks for other viewers",
     "trace": "capture running jobs, and write a merged trace for each process",
     "run": "run an unchanged script, and capture some of its steps",
+    "stacks": "show where every thread of a job is now, and whether it is hung",
+    "jobs": "list your jobs in the journal, running or ended",
     "captures": "list or fetch what the daemon's rules have saved",
-    "fleet": "rank a fleet's hosts, or capture a job on all of them",
+    "fleet": "rank a fleet's hosts, or capture or explain a job on all of them",
     "status": "show the daemon's collectors, jobs and history",
     "top": "watch jobs, their threads' states and their counters",
     "doctor": "check what this machine permits, and say how to get the rest",
@@ -57,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         ["report"],
         ["export"],
         ["merge"],
+        ["stacks"],
     ):  # numpy would start a thread that spins for each CPU.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = build_parser(named[:1]).parse_args(words)

@@ -1,11 +1,14 @@
 import argparse
 import contextlib
 import datetime
+import io
 import itertools
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+import msgpack
 
 from profiler_daemon.capture.deliver import deliver
 from profiler_daemon.cli import common
@@ -66,14 +69,33 @@ def _list(saved: list[Record]) -> None:
         )
         holds = "history and a trace" if "recording" in each["parts"] else "history"
         page.line((each["id"], "bold"), (f"  {each['rule']}  {who}", ""))
+        holds = f"stacks and {holds}" if "stacks" in each["parts"] else holds
         page.paragraph(f"At {when}, {each['why']}. It holds {holds}, in {each['bytes'] / KIB:,.0f} KB.", ("    ", ""))
+        if verdict := each.get("verdict"):
+            page.paragraph(verdict, ("    ", ""))
     page.show()
+
+
+def _get_stacks(fd: int, stem: Path) -> None:
+    from profiler_daemon.hangs.model import from_record
+    from profiler_daemon.report.stacks_view import StacksView
+
+    found = msgpack.Unpacker(io.BytesIO(b"".join(read_blocks(fd))))
+    view = StacksView([from_record(each) for each in found if each["type"] == "snapshot"])
+    for ending, text in (("txt", view.as_text()), ("json", json.dumps(view.as_json()))):
+        with write_whole(f"{stem}.{ending}") as file:
+            file.write(f"{text}\n".encode())
+        print(f"{stem}.{ending}")
 
 
 def _get(saved: Record, parts: dict[str, int], folder: Path) -> None:
     name, pid, rank = os.path.basename(saved["id"]), saved["pid"], saved["rank"]
     for note in saved["notes"]:
         warn(note)
+    if "stacks" in parts:
+        _get_stacks(parts["stacks"], folder / f"{name}.stacks")
+    if "history" not in parts:
+        return
     with write_whole(folder / f"{name}.msgpack") as file:
         file.writelines(read_blocks(parts["history"]))
     print(folder / f"{name}.msgpack")

@@ -4,6 +4,8 @@ import importlib
 _ACTIONS = {
     "top": "rank hosts and ranks by how far they stand from their peers",
     "trace": "capture a job on all of its hosts at once",
+    "stacks": "show where every thread of a job is now, on all of its hosts, and whether it is hung",
+    "report": "explain a job from the journals of all of its hosts",
 }
 
 

@@ -1,4 +1,4 @@
-"""What `fleet trace` runs on each host. It takes its orders on stdin, and ends when that does."""
+"""What the fleet's commands run on each host. It takes its orders on stdin, and ends when that does."""
 
 import os
 import shutil
@@ -15,6 +15,7 @@ from profiler_daemon import records
 from profiler_daemon.capture.host import HostCapture, NoJobError
 from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.capture.request import CaptureRequest
+from profiler_daemon.capture.snapshots import ask_journal, ask_snapshots
 from profiler_daemon.capture.targets import rank_of
 from profiler_daemon.client.connection import NoDaemonError, service_path
 from profiler_daemon.errors import describe, printable
@@ -74,9 +75,26 @@ class Agent:
             self._send(messages.Pong(time.time_ns()))
         elif isinstance(message, messages.Survey):
             self._survey()
+        elif isinstance(message, messages.Question):
+            self._answer(message)
         elif isinstance(message, messages.Order):
             self._folder = Path(tempfile.mkdtemp(prefix="profiler-daemon-fleet-"))
             threading.Thread(target=self._capture, args=(message, self._folder), daemon=True).start()
+
+    def _answer(self, question: messages.Question) -> None:
+        job = self._ask.job or None
+        found = ask_journal(self._address, job, question.last) if question.about == "journal" else []
+        if not any(each["type"] == "rank" and each["ended"] for each in found):
+            found += ask_snapshots(self._address, job)
+        if not found:
+            self._send(
+                messages.Failure("no_job", "its daemon knows no such job of yours. See `profiler-daemon jobs` there.")
+            )
+            return
+        data = b"".join(map(records.pack, found))
+        for first in range(0, len(data), messages.CHUNK):
+            self._send(messages.Chunk(zlib.compress(data[first : first + messages.CHUNK], 0)))
+        self._send(messages.Answered())
 
     def _beat(self) -> None:
         """Sends signs of life, but none during a merge: the daemon does not time that, so a hang must show."""

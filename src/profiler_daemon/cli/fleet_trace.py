@@ -1,17 +1,14 @@
 import argparse
 import dataclasses
 import json
-import os
-import shlex
 import signal
 from pathlib import Path
 
-from profiler_daemon import records
 from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.capture.request import CaptureRequest
-from profiler_daemon.cli import capturing, common
+from profiler_daemon.cli import capturing, common, fleet_hosts
 from profiler_daemon.files import check_writable
-from profiler_daemon.fleet import hosts, launch, manifest, messages
+from profiler_daemon.fleet import manifest
 from profiler_daemon.fleet.capture import Capture
 from profiler_daemon.records import Record
 from profiler_daemon.units import MILLISECOND, SECOND
@@ -20,10 +17,7 @@ _CAPTURED = (".json", ".gz", ".parquet")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--job", metavar="ID", help="a Slurm job id; with --hosts, also a torchrun run id")
-    parser.add_argument(
-        "--hosts", metavar="LIST", type=common.argument(hosts.parse), help="node[01-64],other or a file; through ssh"
-    )
+    fleet_hosts.add_hosts(parser)
     capturing.add_timing(parser)
     parser.add_argument("-o", "--output", metavar="DIR", required=True)
     parser.add_argument(
@@ -31,29 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     capturing.add_options(parser)
     parser.add_argument("--json", action="store_true", help="print what became of each host and rank as JSON")
-    parser.add_argument(
-        "--fanout", metavar="N", type=common.positive, default=64, help="hosts to connect to at once (default: 64)"
-    )
-    parser.add_argument("--ssh-config", metavar="FILE", help="as ssh -F")
-    parser.add_argument("--ssh-option", metavar="KEY=VALUE", action="append", default=[], help="as ssh -o; repeatable")
-    parser.add_argument(
-        "--remote-command",
-        metavar="COMMAND",
-        type=common.argument(shlex.split),
-        help="how to run profiler-daemon on a host (default: with this Python's path, else from the PATH)",
-    )
-    common.add_socket(parser)
+    fleet_hosts.add_connection(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     request = capturing.timed_request(arguments)
-    launcher = _launcher(arguments)
+    launcher = fleet_hosts.launcher(arguments)
     folder = Path(arguments.output)
     check_writable(folder / manifest.NAME)
     if any(path.name.endswith(_CAPTURED) for path in folder.iterdir()):
         common.say(f"warning: {folder} holds an earlier capture. Tools that open the folder will mix the two.")
-    socket, default = (path and os.path.abspath(path) for path in (arguments.socket, records.chosen_socket()))
-    ask = messages.Ask(launcher.job, socket, default, arguments.timeout, arguments.gzip, arguments.format == "parquet")
+    ask = fleet_hosts.first_message(arguments, launcher.job, arguments.gzip, arguments.format == "parquet")
     capture = Capture(launcher, ask, request, folder, arguments.fanout, common.say)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
@@ -65,19 +47,6 @@ def run(arguments: argparse.Namespace) -> int:
         if any(target["files"] for target in found["targets"]):
             manifest.write(found, folder)
     return _tell(arguments, request, found)
-
-
-def _launcher(arguments: argparse.Namespace) -> launch.Launcher:
-    job, remote = arguments.job, arguments.remote_command
-    if job is not None and not (job and job.isprintable()):
-        arguments.parser.error("--job takes a job's id")
-    if arguments.hosts:
-        return launch.through_ssh(arguments.hosts, job, remote, arguments.ssh_config, arguments.ssh_option)
-    if job is None:
-        arguments.parser.error("give --job, --hosts, or both")
-    if arguments.ssh_config or arguments.ssh_option:
-        arguments.parser.error("--ssh-config and --ssh-option need --hosts")
-    return launch.through_slurm(job, remote, arguments.timeout / SECOND)
 
 
 def _tell(arguments: argparse.Namespace, request: CaptureRequest, found: Record) -> int:

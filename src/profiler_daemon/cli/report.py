@@ -1,34 +1,41 @@
 import argparse
-import os
-import sys
 
-from profiler_daemon.cli import common
+from profiler_daemon.cli import common, reporting
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.files import check_writable
-from profiler_daemon.report import json_view as document
-from profiler_daemon.report import text
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.report.model import Report
+from profiler_daemon.report.reading import make_report, report_journal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "files", metavar="FILE", nargs="+", help="a trace, a recording, a table of steps, or a folder of them"
-    )
+    kinds = "a trace, a recording, a table of steps, a Flight Recorder's dump, or a folder of them"
+    parser.add_argument("files", metavar="FILE", nargs="*", help=kinds)
+    parser.add_argument("--job", metavar="ID", help="in place of files: a job in the daemon's journal. See `jobs`")
+    reporting.add_last(parser)
     parser.add_argument("--step", metavar="NAME", help="take the record_function ranges of this name as the steps")
-    parser.add_argument("--json", action="store_true", help="print the steps and the findings as JSON")
-    parser.add_argument("--html", metavar="FILE", help="also write a page that works offline")
+    reporting.add_views(parser)
+    common.add_socket(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if page := arguments.html:
-        if os.path.isfile(page) and os.path.getsize(page) and not page.lower().endswith((".html", ".htm")):
-            raise ProfilerError(f"{page} would be lost. After --html, give a name for the page, such as report.html.")
-        check_writable(page)
-    report = make_report(arguments.files, arguments.step)
-    if page:
-        from profiler_daemon.report.page import write_page
+    if bool(arguments.files) == (arguments.job is not None):
+        arguments.parser.error("give either files or --job")
+    if arguments.last if arguments.files else arguments.step:
+        arguments.parser.error("--last goes with --job, and --step with files")
+    reporting.check_page(arguments)
+    report = make_report(arguments.files, arguments.step) if arguments.files else _of_job(arguments)
+    return reporting.show(report, arguments)
 
-        write_page(report, page)
-        common.say(f"Wrote {page}")
-    sys.stdout.writelines(document.pieces(report) if arguments.json else [text.render(report), "\n"])
-    return 3 if report.unread else 0
+
+def _of_job(arguments: argparse.Namespace) -> Report:
+    from profiler_daemon.capture.snapshots import ask_journal, ask_snapshots
+    from profiler_daemon.client.connection import service_path
+
+    address = service_path(arguments.socket)
+    found = ask_journal(address, arguments.job[:200], arguments.last)
+    if not (ranks := [each for each in found if each["type"] == "rank"]):
+        raise ProfilerError(
+            f'the journal holds no job of yours with the id "{arguments.job}". See `profiler-daemon jobs`.'
+        )
+    if not all(each["ended"] for each in ranks):
+        found += ask_snapshots(address, arguments.job)
+    return report_journal(found, arguments.last)

@@ -52,6 +52,17 @@ class Order(Message):
     requests: dict[str, dict[str, Any]]  # A `CaptureRequest.record()` for each rank's key.
 
 
+class Question(Message):
+    """For the host's daemon. Its records come as chunks, and then `Answered`."""
+
+    about: Literal["stacks", "journal"]
+    last: int | None = None
+
+
+class Answered(Message):
+    pass
+
+
 class Hello(Message):
     version: int
 
@@ -114,7 +125,7 @@ class Failure(Message):
 
 
 _decoder: msgspec.json.Decoder[Message] = msgspec.json.Decoder(
-    Ask | Ping | Survey | Order | Hello | Pong | Ranks | Beat | File | Chunk | Result | Failure
+    Ask | Ping | Survey | Order | Question | Answered | Hello | Pong | Ranks | Beat | File | Chunk | Result | Failure
 )
 
 

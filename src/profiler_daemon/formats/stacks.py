@@ -12,6 +12,7 @@ from profiler_daemon.formats.recording.sample_columns import DamageError, column
 from profiler_daemon.records import HOLDS_GIL, STACK_STATES
 
 Process = wire.StackProcess
+_MOST_READINGS = 50_000
 _ROW_FIELDS = ("firsts", "lasts", "counts", "threads", "stacks", "states", "holds_gil")
 
 
@@ -40,6 +41,7 @@ class Stacks:
     torn: int = 0
     skipped: int = 0
     cut: int = 0
+    memory: Floats = dataclasses.field(default_factory=lambda: np.zeros((0, 3)))  # Rows of pid, time, private bytes.
 
     def rows(self, chosen: Mask | Ints) -> "Stacks":
         return dataclasses.replace(self, **{name: getattr(self, name)[chosen] for name in _ROW_FIELDS})
@@ -55,8 +57,14 @@ class Stacks:
     def on_clock(self, convert: Callable[[Floats], Floats]) -> "Stacks":
         interval = float(np.diff(convert(np.array([0, self.interval])))[0])
         births = dict(zip(self.births, convert(np.array(list(self.births.values()))).tolist(), strict=True))
+        memory = np.column_stack([self.memory[:, 0], convert(self.memory[:, 1]), self.memory[:, 2]])
         return dataclasses.replace(
-            self, interval=interval, births=births, firsts=convert(self.firsts), lasts=convert(self.lasts)
+            self,
+            interval=interval,
+            births=births,
+            memory=memory,
+            firsts=convert(self.firsts),
+            lasts=convert(self.lasts),
         )
 
 
@@ -105,8 +113,12 @@ def join(batches: Sequence[wire.Stacks], origin: int) -> Stacks:
         states >= HOLDS_GIL,
         _one_for_each(processes),
         {each.pid: float(each.born - origin) for each in processes if each.born},
-        *(sum(getattr(each, name) for each in batches) for name in ("torn", "skipped", "cut")),
     )
+    found.torn, found.skipped, found.cut = (
+        sum(getattr(each, name) for each in batches) for name in ("torn", "skipped", "cut")
+    )
+    readings = [(pid, time - origin, size) for each in batches for pid, time, size in each.memory]
+    found.memory = np.array(readings, float).reshape(-1, 3)
     return found.rows(np.argsort(firsts, kind="stable"))
 
 
@@ -140,6 +152,7 @@ def to_record(stacks: Stacks, to_nanoseconds: Callable[[Floats], Floats]) -> wir
         return values.astype("<i4").tobytes()
 
     births = dict(zip(stacks.births, times(np.array(list(stacks.births.values()))).tolist(), strict=True))
+    pids, when, sizes = stacks.memory[:: len(stacks.memory) // _MOST_READINGS + 1].T
     return wire.Stacks(
         pid=stacks.pid,
         rows=len(stacks.firsts),
@@ -158,6 +171,7 @@ def to_record(stacks: Stacks, to_nanoseconds: Callable[[Floats], Floats]) -> wir
             wire.StackProcess(each.pid, each.cpus, each.idle_elsewhere, births.get(each.pid))
             for each in stacks.processes
         ],
+        memory=list(zip(pids.astype(int).tolist(), times(when).tolist(), sizes.astype(int).tolist(), strict=True)),
         torn=stacks.torn,
         skipped=stacks.skipped,
         cut=stacks.cut,

@@ -36,7 +36,7 @@ def to_data(profile: Profile, start: int) -> embedded.Data:
     most = fair_share([len(each.starts) for each in kept], _MOST_SPANS)
     spans = [_pack_spans(each, most, start) for each in kept]
     data = embedded.Data(start, owners, threads, series, spans, profile.identity.master_port, profile.identity.launcher)
-    data.settings = profile.settings
+    data.settings, data.snapshot = profile.settings, profile.snapshot
     if profile.stacks:
         data.stacks = stacks.to_record(_fewer(profile.stacks), lambda times: (times - start) * 1000)
     if leaves := profile.leaves:
@@ -100,7 +100,7 @@ def add_data(profile: Profile, data: embedded.Data) -> None:
         columns = {name: unpack_values(column, "<f8") for name, column in spans.columns.items()}
         _check(all(len(each) == len(starts) for each in (ends, *columns.values())))
         profile.spans.append(Spans(spans.name, spans.title, spans.pid, starts, np.maximum(starts, ends), columns))
-    profile.settings = data.settings
+    profile.settings, profile.snapshot = data.settings, data.snapshot
     if data.stacks:
         profile.stacks = stacks.join([data.stacks], 0).on_clock(lambda times: data.start + times / 1000)
     if leaves := data.leaves:

@@ -11,7 +11,7 @@ from profiler_daemon.files import StrPath
 from profiler_daemon.formats import parquet
 from profiler_daemon.formats.recording import reader as recordings
 from profiler_daemon.formats.source import Source
-from profiler_daemon.readers import tables
+from profiler_daemon.readers import flight_recorder, tables
 from profiler_daemon.readers.recording import read_recording
 from profiler_daemon.readers.trace import read_trace
 
@@ -20,16 +20,34 @@ _BESIDE_STEPS = (".ops.parquet", ".series.parquet")
 
 
 def files_in(paths: Sequence[StrPath]) -> Iterator[StrPath]:
-    """A folder stands for the traces and recordings in it, or else for its tables of steps."""
+    """A folder stands for the traces and recordings in it, or else for its tables of steps, and for its dumps."""
     for path in dict.fromkeys(paths):
         if not os.path.isdir(path):
             yield path
             continue
         names = sorted(os.listdir(path))
         found = [name for name in names if name.endswith(_IN_FOLDERS)]
-        if not (found := found or [name for name in names if name.endswith(tables.STEPS_ENDING)]):
+        found = found or [name for name in names if name.endswith(tables.STEPS_ENDING)]
+        if not (found := found + _dumps(path, names)):
             raise ProfilerError(f"{path} holds no trace, recording or table. Name the files, if they end otherwise.")
         yield from (Path(path, name) for name in found)
+
+
+def _dumps(folder: StrPath, names: list[str]) -> list[str]:
+    """They have no ending. If one is a pickle, so should be all whose names differ only in their rank."""
+    families: dict[str, list[str]] = {}
+    for name in (each for each in names if flight_recorder.RANK_IN_NAME.search(each) and Path(folder, each).is_file()):
+        families.setdefault(flight_recorder.RANK_IN_NAME.sub("", name), []).append(name)
+    return [
+        name for family in families.values() if any(_is_dump(Path(folder, each)) for each in family) for name in family
+    ]
+
+
+def _is_dump(path: Path) -> bool:
+    with contextlib.suppress(ProfilerError), contextlib.closing(Source(path)) as source:
+        first = next(source.blocks(), b"")
+        return flight_recorder.is_pickle(first) and b"pg_config" in first
+    return False
 
 
 def batches(paths: list[StrPath]) -> list[list[StrPath]]:
@@ -45,6 +63,8 @@ def read_profiles(batch: Sequence[StrPath], columns: tables.Columns, needs_range
     if len(batch) == 1:
         with contextlib.closing(Source(path := batch[0])) as source:
             first = next(source.blocks(), b"")[:4]
+            if flight_recorder.is_pickle(first):
+                return [flight_recorder.read_dump(source)]
             is_recording = bool(first) and (0x80 <= first[0] <= 0x8F or first[0] in (0xDE, 0xDF))  # A msgpack map.
             if not is_recording and first != parquet.MAGIC:
                 return [read_trace(source)]

@@ -1,5 +1,6 @@
 """Filling a `Profile` with what a recording holds of one job in one stretch of time."""
 
+import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.recording import model, wire
 from profiler_daemon.formats.recording.model import Points, Recording
 from profiler_daemon.formats.recording.sample_columns import DamageError
+from profiler_daemon.hangs import model as snapshots
 from profiler_daemon.jobs import STEPS_AROUND, job_id
 from profiler_daemon.readers import roles, series_points
 from profiler_daemon.readers.leaves import read_leaves
@@ -128,10 +130,13 @@ class HostSide:
                 self._profile.gaps.append(Gap(start, end, gap.about.reason))
 
     def add_stacks(self) -> None:
-        """With the native samples and the job's settings."""
+        """With the native samples, a snapshot and the job's settings."""
         profile, recording, window = self._profile, self._recording, self._window
         for note in (each for each in recording.notes if each.pid in self._job):
             profile.settings |= note.settings
+        for taken in (each for each in recording.snapshots if each.pid in self._job):
+            with contextlib.suppress(ValueError):
+                profile.snapshot = snapshots.unpack(taken.data)
         if batches := [each for each in recording.stacks if each.pid in self._job]:
             try:
                 sampled = stacks.join(batches, recording.origin)

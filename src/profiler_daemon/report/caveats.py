@@ -39,8 +39,11 @@ def of_trace(profile: Profile, steps: Steps, has_states: bool) -> Iterator[str]:
         yield f"The thread's state is unknown for {share:.0%} of the time."
 
 
-def of_recording(steps: Steps) -> Iterator[str]:
-    yield "A recording has no ops or kernels, so it cannot name them or show more work. `trace` adds them."
+def of_recording(steps: Steps, is_journal: bool) -> Iterator[str]:
+    if is_journal:
+        yield "The journal has no ops or kernels. Its lines and phases are estimates, from ten samples a second."
+    else:
+        yield "A recording has no ops or kernels, so it cannot name them or show more work. `trace` adds them."
     if has_pool(steps) and "pool_waits_us" not in steps.measures:
         yield "Only the stepping thread's waits are known. Another thread's look like time on CPU."
 

@@ -6,8 +6,10 @@ from profiler_daemon.analysis.device import unseen
 from profiler_daemon.analysis.device.summary import summarize
 from profiler_daemon.analysis.moments import Moments, split_moments
 from profiler_daemon.analysis.op_times import OpTimes
+from profiler_daemon.analysis.pooled import Pooled
 from profiler_daemon.analysis.profile import Profile, Role, Trace
 from profiler_daemon.analysis.run import Run
+from profiler_daemon.analysis.sampled_phases import phase_times
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.states import States, total_time
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE, Marked, mark_steps
@@ -22,7 +24,7 @@ from profiler_daemon.causes import CAUSES
 from profiler_daemon.causes.cause import Inputs
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.formats.chrome.events import ENERGY_KEY
-from profiler_daemon.jobs import STEP
+from profiler_daemon.jobs import STEP, STEPPING_THREAD
 from profiler_daemon.report import caveats
 
 _UTILIZATION = "*_utilization_ratio"
@@ -35,7 +37,8 @@ def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = 
     run.series, run.notes, run.is_cut_short = profile.series, list(profile.notes), profile.is_cut_short
     run.device, run.settings = profile.device, profile.settings
     run.lost_steps = profile.coverage.lost_steps if profile.coverage else None
-    if profile.steps is not None:
+    run.life, run.snapshot = profile.life, profile.snapshot
+    if profile.steps is not None or not (profile.trace or len(profile.spans_of(STEP.name))):
         return run
     if profile.trace is None:
         inputs = _of_recording(profile, run)
@@ -52,6 +55,7 @@ def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = 
         run.device = summarize(inputs.device, run.steps, _idle_parts(run.steps))
     if inputs.ops:
         run.ops, run.ops_by_step = inputs.ops.totals(), inputs.ops.totals(by_step=True) if by_step else None
+    run.findings = [finding for cause in CAUSES.values() for finding in cause.of_whole_run(run, inputs)]
     run.notes += [*inputs.notes, *caveats.of_run(run, inputs)]
     return run
 
@@ -82,7 +86,7 @@ def _of_trace(profile: Profile, trace: Trace, marked: Marked, run: Run) -> Input
     if marked.source == WHOLE_TRACE:
         run.notes.append("It shows no step, so all of it counts as one. Unless the job hung, name a range with --step.")
     run.notes += caveats.of_trace(profile, steps, is_split)
-    usual, run.code = usual_steps(steps), traced.code
+    usual, run.code, run.stepping_thread = usual_steps(steps), traced.code.code, traced.code.thread
     if parts := [tally for name, tally in split.places.items() if name in steps.parts]:
         run.functions = by_function(Tally.joined(parts), usual)
     run.samples = len(traced.code.samples.times) if traced.code.code else None
@@ -148,8 +152,24 @@ def _of_recording(profile: Profile, run: Run) -> Inputs:
     threads = profile.threads_of(Role.JOB)
     if main := [each.states for each in threads if each.is_main]:
         _add_states(steps, main, [each.states for each in threads if not each.is_main])
-    run.notes += caveats.of_recording(steps)
-    return Inputs(profile, usual_steps(steps), reported.only())
+    run.notes += caveats.of_recording(steps, profile.life is not None)
+    if not (life := profile.life):
+        return Inputs(profile, usual_steps(steps), reported.only())
+    steps.counts, steps.lasts = life.counts, life.lasts
+    inputs = Inputs(profile, usual_steps(steps), reported.only())
+    if profile.stacks and len(profile.stacks.counts):
+        _claim_samples(run, inputs, Pooled(steps, reported, life, profile.stacks))
+    return inputs
+
+
+def _claim_samples(run: Run, inputs: Inputs, pooled: Pooled) -> None:
+    for cause in CAUSES.values():
+        cause.claim_samples(pooled)
+    run.steps.measures |= {f"{PHASE}{name}_us": times for name, times in phase_times(pooled).items()}
+    run.functions = by_function(pooled.tally(pooled.is_stepping), inputs.usual)
+    run.code, run.stepping_thread = pooled.code, STEPPING_THREAD
+    run.samples = int(pooled.stacks.counts[pooled.is_stepping].sum())
+    inputs.pooled, inputs.places, inputs.witnesses = pooled, pooled.places, pooled.witnesses
 
 
 def _add_states(steps: Steps, main: list[States], others: list[States]) -> None:

@@ -8,9 +8,11 @@ import msgspec
 import numpy as np
 
 from profiler_daemon.analysis import wording
-from profiler_daemon.analysis.places import Place
 from profiler_daemon.analysis.run import Finding, Run
+from profiler_daemon.analysis.wall_time import phase_totals, wall_time
 from profiler_daemon.causes import PARTS
+from profiler_daemon.journal.jobs import ended_record
+from profiler_daemon.places import Place
 from profiler_daemon.report.model import Report
 
 
@@ -20,7 +22,7 @@ def pieces(report: Report) -> Iterator[str]:
     for index, run in enumerate(run for run in report.runs if len(run.steps)):
         yield ", " * bool(index) + _steps(run)
     rest = {
-        "findings": list(map(_finding, report.findings)),
+        "findings": list(map(of_finding, report.findings)),
         "runs": list(map(_run, report.runs)),
         "notes": report.all_notes(),
     }
@@ -31,11 +33,15 @@ def _run(run: Run) -> dict[str, Any]:
     whose = {"file": run.file, "rank": run.identity.rank, "host": run.identity.host, "pid": run.identity.pid}
     found: dict[str, Any] = {**whose, "steps_from": run.step_source, "lost_steps": run.lost_steps}
     found |= _known(job=run.identity.job, capture=run.group or None, device=msgspec.to_builtins(run.device))
-    phases = {name: round(float(times.sum()), 3) for name, times in run.steps.phases().items()}
+    phases = {name: round(time, 3) for name, time in phase_totals(run.steps, run.life).items()}
     native = [each._asdict() | {"leaves": [leaf._asdict() for leaf in each.leaves]} for each in run.native]
     functions = _places([(each.site.place, each.share) for each in run.functions])
     found |= _known(phases_us=phases or None, functions=functions, native=native or None)
-    if code := run.code and run.code.code:
+    if life := run.life:
+        stack, times = [each._asdict() for each in life.last_stack], wall_time(run.steps, life)
+        found |= _known(ended=ended_record(life.rank), last_stack=stack or None)
+        found["wall_us"] = {name: round(time, 3) for name, time in times.items()}
+    if code := run.code:
         stacks = code.stacks
         counts = {
             "samples": int(stacks.counts[~np.array(code.is_ours, bool)[stacks.threads]].sum()),
@@ -65,18 +71,20 @@ def _steps(run: Run) -> str:
         {"step": number, **whose, "start_us": start, "dur_us": dur, "parts_us": dict(zip(names, parts, strict=True))}
         for number, start, dur, parts in times
     ]
+    for row in np.flatnonzero(steps.weights > 1).tolist():
+        found[row] |= {"count": int(steps.weights[row]), "last_step": int(steps.last_numbers[row])}
     return msgspec.json.encode(found)[1:-1].decode()
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def of_finding(finding: Finding) -> dict[str, Any]:
     run = finding.run
-    time = wording.local_time(run.unix_ns(run.steps.starts[finding.rows][0]))
+    time = wording.local_time(run.unix_ns(run.steps.starts[finding.rows][0]) if finding.steps else finding.unix_ns or 0)
     return {
         "cause": finding.cause,
         "steps": finding.steps,
         "extra_us": round(finding.extra_us, 3),
         "message": finding.message,
-        "every_step": finding.usual_us is None,
+        "every_step": finding.usual_us is None and not finding.headline,
         "step_us": round(finding.step_us, 3),
         "usual_us": finding.usual_us and round(finding.usual_us, 3),
         "other_us": {cause: round(each, 3) for cause, each in finding.other_us.items()},
@@ -90,6 +98,8 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "file": run.file,
         **_known(host_cause=finding.host_cause or None, within=finding.within and finding.within.cause),
         **_known(where=_places(finding.where)),
+        **_known(step_count=finding.thinned and finding.thinned[2]),
+        **finding.details,
         **_known(shared_by=finding.shared_by or None),
         **_known(job=run.identity.job, time=time and time.isoformat(timespec="milliseconds")),
     }

@@ -9,9 +9,13 @@ from profiler_daemon.analysis.captures import group_ranks
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
+from profiler_daemon.hangs.model import from_record
+from profiler_daemon.hangs.verdict import named
 from profiler_daemon.readers.files import batches, files_in, read_profiles
+from profiler_daemon.readers.journal import read_journal
+from profiler_daemon.records import Record
 from profiler_daemon.report.explain import explain
-from profiler_daemon.report.findings import find_all, ranked
+from profiler_daemon.report.findings import find_all, find_whole, ranked
 from profiler_daemon.report.model import Report
 from profiler_daemon.report.table_columns import COLUMNS
 
@@ -35,6 +39,28 @@ def make_report(paths: Sequence[StrPath], range_name: str | None = None) -> Repo
                 errors.append(error)
     if not runs:
         raise errors[-1]
+    report = _of_runs(runs)
+    report.unread = list(map(str, reversed(errors)))
+    return report
+
+
+def report_journal(answer: list[Record], last: int | None = None) -> Report:
+    """From the daemons' records of one job, with snapshots if it is running."""
+    profiles = read_journal(answer, last)
+    if not profiles:
+        raise ProfilerError("no journal holds that job. Set journal.enabled in the daemons' config.")
+    snapshots = {each["key"]: from_record(each) for each in answer if each["type"] == "snapshot" and each["data"]}
+    for profile in profiles:
+        profile.snapshot = snapshots.get(profile.life.rank.key) if profile.life else None
+    report = _of_runs(list(map(explain, profiles)))
+    if len(profiles) > 1 and any(run.steps.weights.sum() > len(run.steps) for run in report.runs):
+        report.notes.append(
+            "Old steps are thinned, so the ranks are not compared with each other. With --last 10m they are."
+        )
+    return report
+
+
+def _of_runs(runs: list[Run]) -> Report:
     runs.sort(key=lambda run: (run.identity.rank is None, run.identity.rank or 0, run.file))
     groups = group_ranks(runs)
     notes = [
@@ -44,9 +70,9 @@ def make_report(paths: Sequence[StrPath], range_name: str | None = None) -> Repo
     ]
     places = {run: place for place, group in enumerate(groups) for run in group}
     runs.sort(key=lambda run: places.get(run, len(groups)))
-    findings, brief = ranked(find_all(runs, groups))
+    findings, brief = ranked(find_all(runs, groups), keeps_brief=any(run.life for run in runs))
     asides = [wording.aside(each, has_peers=len(runs) > 1) for each in brief[:_MOST_ASIDES]]
-    return Report(runs, findings, [*notes, *asides], list(map(str, reversed(errors))))
+    return Report(runs, [*find_whole(runs), *findings], [*notes, *asides])
 
 
 def read_runs(batch: Sequence[StrPath], range_name: str | None = None, *, by_step: bool = False) -> list[Run]:
@@ -93,8 +119,17 @@ def _time(group: list[Run]) -> datetime.datetime | None:
     return wording.local_time(_start(group))
 
 
+def _missing_dumps(group: list[Run]) -> Iterator[str]:
+    size = min(max(run.identity.world_size or 0 for run in group), 1 << 20)
+    if missing := set(range(size)) - {run.identity.rank for run in group}:
+        yield f"There is no dump of {named(missing)}. A rank that is stuck or dead often writes none."
+
+
 def _missing_ranks(group: list[Run]) -> Iterator[str]:
     """A rank that has a file and no steps, as in a hung job, is not missing."""
+    if any(run.is_dump for run in group):
+        yield from _missing_dumps(group)
+        return
     size, given = max(run.identity.world_size or 0 for run in group), {run.identity.rank for run in group}
     first = next((rank for rank in range(min(size, len(given) + 1)) if rank not in given), None)
     if first is not None:

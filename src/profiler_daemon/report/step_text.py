@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from profiler_daemon.analysis.phases import PHASES
 from profiler_daemon.analysis.run import Run
-from profiler_daemon.analysis.steps import usual_steps
+from profiler_daemon.analysis.steps import counted, usual_steps
 from profiler_daemon.analysis.wording import counted_noun
 
 _LEAST_SHARE = 0.02
@@ -20,11 +20,14 @@ def usual_step(runs: list[Run]) -> Iterator[tuple[str, str]]:
     totals = dict.fromkeys(PHASES, 0.0)
     whole, rare = 0.0, dict.fromkeys(PHASES, 0.0)
     for run in runs[:64]:
-        usual = usual_steps(run.steps)
-        whole += float(run.steps.durs[usual].sum())
+        weights = run.steps.weights * (counted(run.steps) if run.life else 1)
+        usual = usual_steps(run.steps) * weights
+        whole += float((run.steps.durs * usual).sum())
         for name, values in run.steps.phases().items():
-            totals[name] += float(values[usual].sum())
-            rare[name] += float(values.sum() / max(run.steps.durs.sum(), 1e-9)) / min(len(runs), 64)
+            totals[name] += float((values * usual).sum())
+            rare[name] += float((values * weights).sum() / max((run.steps.durs * weights).sum(), 1e-9)) / min(
+                len(runs), 64
+            )
     shares = {name: total / max(whole, 1e-9) for name, total in totals.items()}
     if said := ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= _LEAST_SHARE / 2):
         others = [f"{name} {rare[name]:.0%}" for name in PHASES if rare[name] >= _LEAST_SHARE > 2 * shares[name]]

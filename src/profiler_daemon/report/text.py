@@ -14,6 +14,7 @@ from profiler_daemon.analysis.steps import counted
 from profiler_daemon.causes import PARTS
 from profiler_daemon.errors import printable
 from profiler_daemon.report import device_text
+from profiler_daemon.report.job_text import whole_job
 from profiler_daemon.report.lines import other_lines
 from profiler_daemon.report.model import Report
 from profiler_daemon.report.step_text import usual_step
@@ -26,7 +27,10 @@ _INDENT = 12
 def render(report: Report) -> str:
     width = max(40, min(shutil.get_terminal_size((100, 24)).columns, 120))
     lines = list(_overviews(report.runs, width))
-    shared = _shared(report.findings)
+    for each in [each for each in report.findings if each.headline][:_MOST_RUNS]:
+        whose = f"{each.whose}, " * (len(report.runs) > 1 and bool(each.steps))
+        lines += ["", whose + each.headline, *_row("", each.message, width)]
+    shared = _shared([each for each in report.findings if not each.headline])
     others = {alike[0]: len(alike) - 1 for alike in shared}
     for group in _groups([alike[0] for alike in shared[:_MOST_FINDINGS]]):
         first = group[0]
@@ -48,6 +52,8 @@ def render(report: Report) -> str:
 
 
 def _no_finding(runs: list[Run]) -> str:
+    if all(run.is_dump for run in runs):
+        return "No finding."
     if not all(len(run.steps) and run.step_source != WHOLE_TRACE for run in runs):
         return "No finding, but without steps there is little to compare."
     if any("may_be_start_up" in run.steps.measures for run in runs):
@@ -56,6 +62,19 @@ def _no_finding(runs: list[Run]) -> str:
 
 
 def _overviews(runs: list[Run], width: int) -> Iterator[str]:
+    if job := list(whole_job(runs)):
+        for depth, (title, line) in enumerate([*job, *usual_step(runs)]):
+            yield from textwrap.wrap(
+                f"{title}: {line}",
+                width,
+                initial_indent="  " * bool(depth),
+                subsequent_indent="    ",
+                break_on_hyphens=False,
+            )
+        return
+    if dumps := sum(run.is_dump for run in runs):
+        yield f"{dumps:,} Flight Recorder dump{'s' * (dumps > 1)}"
+        runs = [run for run in runs if not run.is_dump]
     if len(runs) <= _MOST_RUNS:
         for run in runs:
             yield from _overview(run.label if len(runs) > 1 else run.file, [run], width)
@@ -80,7 +99,7 @@ def _lines(group: list[Finding]) -> Iterator[tuple[str, str]]:
         elif finding is first or first.usual_us is None:
             yield wording.size(finding), finding.message
         else:
-            own_steps = f" This is in {wording.step_ranges(finding.steps)}." * (finding.steps != first.steps)
+            own_steps = f" This is in {wording.steps_of(finding)}." * (finding.steps != first.steps)
             yield wording.signed(first.other_us[finding.cause]), finding.message + own_steps
     yield from other_lines(first, said={finding.cause for finding in group})
 

@@ -6,6 +6,7 @@ import gc
 import os
 import resource
 import select
+import signal
 import socket
 import struct
 from typing import Any
@@ -21,10 +22,8 @@ from profiler_daemon.units import MICROSECOND, SECOND
 _SCHED_SETATTR, _SLICE = {"x86_64": 314, "aarch64": 274}, 300 * MICROSECOND
 
 
-def main(control_fd: int, pid: int, memory_fd: int, output_fd: int, starter: int) -> None:
+def main(starter: int, pid: int, control_fd: int, memory_fd: int, output_fd: int) -> None:
     """It ends when it is told to, when the control socket closes, or when the job has gone."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     with socket.socket(fileno=control_fd) as control, contextlib.suppress(OSError):
         reader = _Reader(control, output_fd)
         # Neither this process nor the one that started it is the job's work.
@@ -34,9 +33,30 @@ def main(control_fd: int, pid: int, memory_fd: int, output_fd: int, starter: int
         except UnreadableError as error:
             reader.say("failed", str(error))
             return
-        gc.freeze()
-        _wake_promptly()
+        prepare()
         reader.serve(tree)
+
+
+def prepare() -> None:
+    """Any reader's own process."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # Slurm sends a job's signal, such as a warning of its time limit, to every process. A reader ends with its job.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
+        signal.signal(number, signal.SIG_IGN)
+    gc.freeze()
+    _wake_promptly()
+
+
+def obey_job(tree: Tree, names: dict[tuple[int, int], str], message: list[Any], fd: int | None) -> None:
+    """The answers to what any reader asks."""
+    kind, *values = message
+    if kind == "memory" and fd is not None:
+        tree.add(values[0], fd)
+    elif kind == "memory":
+        tree.unread[values[0]] = values[1]
+    elif kind == "names":
+        names |= {(values[0], tid): name for tid, name in values[1]}
 
 
 def _wake_promptly() -> None:
@@ -97,11 +117,7 @@ class _Reader:
             self._sampler = Sampler(tree, SECOND // rate, lambda: self.say("names"), has_leaves)
             self._sampler.tick()
             self.say("started")
-        elif kind == "memory" and fd is not None:
-            tree.add(values[0], fd)
-        elif kind == "memory":
-            tree.unread[values[0]] = values[1]
-        elif kind == "names" and self._sampler:
-            self._sampler.names |= {(values[0], tid): name for tid, name in values[1]}
         elif kind == "stop":
             self._is_over = True
+        else:
+            obey_job(tree, self._sampler.names if self._sampler else {}, message, fd)

@@ -3,6 +3,8 @@
 To the reader      start RATE CLOCK_OFFSET HAS_LEAVES; stop; names PID [[TID, NAME]…];
                    memory PID, with a descriptor or a reason
 From the reader    started; stopped; failed REASON; names; open PID
+To a watcher too   job SOCKET IDENTITY; steps IDENTITY COUNT TIME USUAL LONGEST TID; collectives SUMMARY
+From a watcher too collectives
 """
 
 import socket

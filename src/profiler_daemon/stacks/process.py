@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import mmap
 import os
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ class PythonProcess:
         self.unfollowed: dict[int, ThreadState] = {}
         self.newest = -1  # The newest thread state when all were last known.
         self._local_ids: dict[int, int] = {}
+        self._statm = 0
 
     def is_alive(self) -> bool:
         """False once it has exited or called exec."""
@@ -51,6 +53,15 @@ class PythonProcess:
             return self.newest < 0 or self.interpreter.newest_thread() != self.newest
         except TornError:
             return True
+
+    def private_bytes(self) -> int:
+        """Resident, and neither shared memory nor a file's. 0 once it has exited."""
+        try:
+            self._statm = self._statm or os.open(f"/proc/{self.pid}/statm", os.O_RDONLY)
+            _, resident, shared, *_ = os.pread(self._statm, 200, 0).split()
+        except OSError:
+            return 0
+        return (int(resident) - int(shared)) * mmap.PAGESIZE
 
     def some_threads(self) -> list[int]:
         """Our ids of its threads, Python's and others."""
@@ -128,7 +139,8 @@ class PythonProcess:
     def close(self) -> None:
         for thread in list(self.threads.values()):
             self.drop(thread)
-        os.close(self.memory.fd)
+        for fd in filter(None, (self.memory.fd, self._statm)):
+            os.close(fd)
 
 
 def _own_id(folder: str) -> int:

@@ -5,6 +5,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from profiler_daemon import clock, records
 from profiler_daemon.records import Record
@@ -16,12 +17,21 @@ from profiler_daemon.stacks.process import PythonProcess, Thread
 from profiler_daemon.stacks.tree import Tree
 from profiler_daemon.units import MILLISECOND, SECOND
 
-_BUDGET = 0.1  # Of each interval, for samples. Threads that do not fit take turns.
 _CHORE_SHARE = 0.003  # Of a CPU, for each kind of search.
 _BATCH_TIME, _BATCH_ROWS = 2 * SECOND, 5000
-_CHILDREN_PERIOD = 50 * MILLISECOND  # Between searches for them, and for their threads.
 _CODES_CHECKED = 200
 _ALWAYS_READ = 16  # Threads, between two looks at the budget.
+
+
+class Pace(NamedTuple):
+    budget: float  # Of each interval, for samples. Threads that do not fit take turns.
+    children: int  # Between searches for them, and for their threads.
+    native: int  # Between looks at native threads, CPUs and the children's memory.
+    memory: int  # Between readings of the job's own.
+
+
+OFTEN = Pace(0.1, 50 * MILLISECOND, SECOND // 4, 40 * MILLISECOND)
+SELDOM = Pace(0.01, SECOND, SECOND, 50 * MILLISECOND)
 
 
 class _Chore:
@@ -39,13 +49,16 @@ class _Chore:
 
 
 class Sampler:
-    def __init__(self, tree: Tree, interval: int, on_new_threads: Callable[[], None], has_leaves: bool) -> None:
+    def __init__(
+        self, tree: Tree, interval: int, on_new_threads: Callable[[], None], has_leaves: bool, pace: Pace = OFTEN
+    ) -> None:
+        self._pace, self._memory_due = pace, 0
         self.tree, self._interval, self._on_new_threads = tree, interval, on_new_threads
         self.names: dict[tuple[int, int], str] = {}
         self._root = tree.processes[tree.root]
         self._batch, self._cpus = Batch(interval), Cpus(tree.root)
         self._leaves = Leaves(tree.root, self._root.own_pid, interval) if has_leaves else None
-        self._seek_children, self._seek_native = _Chore(max(_CHILDREN_PERIOD, interval)), _Chore(SECOND // 4)
+        self._seek_children, self._seek_native = _Chore(max(pace.children, interval)), _Chore(pace.native)
         self._seek_threads: dict[PythonProcess, _Chore] = {}
         self._turns: deque[tuple[PythonProcess, Thread]] = deque()
         self._seen: dict[int, tuple[int | None, set[int]]] = {}  # By own pid, in this batch: its birth and its CPUs.
@@ -55,9 +68,13 @@ class Sampler:
     def has_ended(self) -> bool:
         return self.tree.root not in self.tree.processes
 
-    def tick(self) -> None:
+    def resume(self) -> None:
+        """After a time in which no sample was wanted."""
+        self._period_start = self.due = clock.now()
+
+    def tick(self, with_children: bool = True) -> None:
         now = clock.now()
-        self._sample_all(now)
+        self._sample_all(now, with_children)
         if not self.has_ended:
             self._do_chores(now)
         # At a random moment of each period, so that a job that keeps the same beat is not always seen in one place.
@@ -66,7 +83,7 @@ class Sampler:
         self._period_start += (missed + 1) * self._interval
         self.due = self._period_start + int(random.random() * self._interval)
 
-    def _sample_all(self, now: int) -> None:
+    def _sample_all(self, now: int, with_children: bool) -> None:
         for process in list(self.tree.processes.values()):
             self._find_threads(process, now)
         if self.has_ended:
@@ -75,7 +92,7 @@ class Sampler:
         first = list(root.threads.values())[:1]
         if len(turns) >= _ALWAYS_READ and (holder := self._gil_holder()) and holder not in first:
             first.append(holder)
-        deadline = time.thread_time_ns() + int(_BUDGET * self._interval) if len(turns) >= _ALWAYS_READ else 0
+        deadline = time.thread_time_ns() + int(self._pace.budget * self._interval) if len(turns) >= _ALWAYS_READ else 0
         for thread in first:
             self._sample(root, thread)
         for done in range(len(turns)):
@@ -84,7 +101,7 @@ class Sampler:
                 break
             process, thread = turns[0]
             turns.rotate(-1)
-            if thread not in first:
+            if thread not in first and (with_children or process is root):
                 self._sample(process, thread)
 
     def _gil_holder(self) -> Thread | None:
@@ -117,7 +134,7 @@ class Sampler:
         if now < chore.due:
             return
         if not process.may_have_new_threads():
-            chore.due = now + _CHILDREN_PERIOD * (process is not self._root)
+            chore.due = now + self._pace.children * (process is not self._root)
             return
         if not process.is_alive():
             self.tree.drop(process)
@@ -136,7 +153,14 @@ class Sampler:
             cpus or self._seen.get(process.own_pid, (0, cpus))[1],
         )
 
+    def _note_memory(self, process: PythonProcess, now: int) -> None:
+        if size := process.private_bytes():
+            self._batch.memory.append((process.own_pid, now, size))
+
     def _do_chores(self, now: int) -> None:
+        if now >= self._memory_due:
+            self._memory_due = now + self._pace.memory
+            self._note_memory(self._root, now)
         if now >= self._seek_children.due:
             with self._seek_children.timed(now):
                 self.tree.look(now)
@@ -144,6 +168,8 @@ class Sampler:
             with self._seek_native.timed(now):
                 for process in self.tree.processes.values():
                     self._note(process)
+                    if process is not self._root:
+                        self._note_memory(process, now)
                 if self._leaves:
                     self._leaves.look()
 
@@ -151,22 +177,23 @@ class Sampler:
     def has_batch(self) -> bool:
         return len(self._batch) >= _BATCH_ROWS or self.due - self._batch_start >= _BATCH_TIME
 
+    def take_batch(self) -> Batch:
+        batch, self._batch, self._batch_start = self._batch, Batch(self._interval), clock.now()
+        self._seen = {
+            pid: self._seen[pid] for pid in self._seen.keys() & {each.own_pid for each in self.tree.processes.values()}
+        }
+        for process in self.tree.processes.values():
+            process.interpreter.forget_freed_code(_CODES_CHECKED // (1 if self._pace is OFTEN else 10))
+        return batch
+
     def take(self, offset: int) -> list[Record]:
         """`offset` leads from our clock to the daemon's."""
-        batch, self._batch, self._batch_start = self._batch, Batch(self._interval), clock.now()
         self._cpus.measure()
         processes = [
             {"pid": pid, "born": born and born + offset, **self._cpus.describe(cpus)}
             for pid, (born, cpus) in self._seen.items()
         ]
-        self._seen = {
-            each.own_pid: self._seen[each.own_pid]
-            for each in self.tree.processes.values()
-            if each.own_pid in self._seen
-        }
-        found = [batch.record(offset, self.names) | {"pid": self._root.own_pid, "processes": processes}]
-        for process in self.tree.processes.values():
-            process.interpreter.forget_freed_code(_CODES_CHECKED)
+        found = [self.take_batch().record(offset, self.names) | {"pid": self._root.own_pid, "processes": processes}]
         if unread := self.tree.unread:
             found.append(records.unavailable("stacks.children", next(iter(unread.values()))))
         if not all(each.clean_up for each in self._root.threads.values()):

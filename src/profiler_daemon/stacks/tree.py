@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 
+from profiler_daemon import clock
 from profiler_daemon.stacks.interpreter import NotPythonError
 from profiler_daemon.stacks.memory import Memory, TornError, UnreadableError
 from profiler_daemon.stacks.process import PythonProcess
@@ -20,11 +22,12 @@ class Tree:
         self.processes = {root: PythonProcess(root, Memory(root_memory))}
         self.born: dict[int, int] = {}  # By pid: when one that started after the root's first look was found.
         self.unread: dict[int, str] = {}  # By pid: why a Python has no stacks.
+        self.gone: deque[tuple[int, int]] = deque(maxlen=8)  # The last Pythons to have ended: a pid and a time.
         self._tries: dict[int, int] = {}
         self._has_looked = False
 
     def look(self, now: int) -> None:
-        alive = set(self._descendants())
+        alive = set(self.descendants())
         self._tries = {pid: tries for pid, tries in self._tries.items() if pid in alive}
         for pid in sorted(alive - self.processes.keys()):
             if self._has_looked and pid not in self._tries:
@@ -60,8 +63,9 @@ class Tree:
         """It has exited, or called exec and will be found again."""
         self.processes.pop(process.pid).close()
         self._tries[process.pid] = 0
+        self.gone.append((process.pid, clock.now()))
 
-    def _descendants(self) -> Iterator[int]:
+    def descendants(self) -> Iterator[int]:
         pending, own = [self.root], os.getpid()
         while pending:
             pid = pending.pop()

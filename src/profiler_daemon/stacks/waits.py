@@ -63,6 +63,10 @@ class Task:
         found = self._read("schedstat", 80)
         return b"" if found.endswith(b" 0\n") else found
 
+    def kernel_function(self) -> str:
+        """That it sleeps in."""
+        return self._read("wchan", 64).decode(errors="replace").removeprefix("0")
+
     def state(self) -> int:
         if (function := self._read("wchan", 64)) not in (b"", b"0"):
             Task._has_wchan = True

@@ -16,6 +16,7 @@ from profiler_daemon.client.hook.meter import Meter
 from profiler_daemon.client.hook.optimizers import MainOptimizer
 from profiler_daemon.client.hook.other_profilers import OtherProfilers
 from profiler_daemon.client.hook.site.import_watch import when_imported
+from profiler_daemon.client.hook.watch import Watch
 from profiler_daemon.client.job_signals import hold_exceptions, is_own
 from profiler_daemon.errors import describe, warn_quietly
 from profiler_daemon.records import Record
@@ -40,6 +41,7 @@ class Hook:
 
     def _reset(self) -> None:
         self.meter = Meter()
+        self.watch = Watch(self.meter)
         self.captures: list[Capture] = []  # The first has the profiler. Another may wait for a cancelled one to end.
         self.on_tick: list[Callable[[], None]] = []  # Called twice a second from the hook's thread, and at exit.
         self._client: DaemonClient | None = None
@@ -65,7 +67,8 @@ class Hook:
     def connect(self) -> None:
         if not self._client:
             self._connect_at = self.meter.last_time + SECOND
-            self._client = DaemonClient(self.meter, self.captures, self.take, self._tick)
+            self.watch.start()
+            self._client = DaemonClient(self.meter, self.captures, self.take, self._tick, self.watch)
 
     def _tick(self) -> None:
         if self._step_watch:

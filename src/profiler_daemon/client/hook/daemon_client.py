@@ -10,6 +10,7 @@ from profiler_daemon.client.hook.capture import Capture, Outlet
 from profiler_daemon.client.hook.daemon_outlet import DaemonOutlet
 from profiler_daemon.client.hook.meter import Meter
 from profiler_daemon.client.hook.step_sender import StepSender
+from profiler_daemon.client.hook.watch import Watch
 from profiler_daemon.client.identity import own_identity
 from profiler_daemon.errors import describe, warn_quietly
 from profiler_daemon.jobs import OWN_THREADS
@@ -22,12 +23,18 @@ _EXIT_TIMEOUT = 1.0
 
 class DaemonClient:
     def __init__(
-        self, meter: Meter, captures: list[Capture], take: Callable[[Record, Outlet], None], tick: Callable[[], None]
+        self,
+        meter: Meter,
+        captures: list[Capture],
+        take: Callable[[Record, Outlet], None],
+        tick: Callable[[], None],
+        watch: Watch,
     ) -> None:
         """`tick` is called twice a second. Raises RuntimeError if no thread is to be had."""
         self._connection: Connection | None = None  # Set once the daemon has been told who this is.
         self._steps = StepSender(meter)
         self._captures, self._take, self._tick = captures, take, tick
+        self._watch = watch
         self._identity: Record = {}
         self._looked = 0.0
         self._has_warned = self._is_alone = False
@@ -78,7 +85,7 @@ class DaemonClient:
     def _tend(self) -> float:
         """Returns in how many seconds to call it again. It never raises, and one chore's failure stops no other."""
         left = _PERIOD
-        for chore in (self._tick, self._tell_identity, self.flush, self._clear_captures):
+        for chore in (self._tick, self._tell_identity, self.flush, self._clear_captures, self._tend_watch):
             with contextlib.suppress(BaseException):
                 chore()
         for capture in self._captures[:1]:
@@ -92,6 +99,9 @@ class DaemonClient:
             identity = own_identity()
             if identity != self._identity and self._connection.send({"type": "attach", **identity}):
                 self._identity = identity
+
+    def _tend_watch(self) -> None:
+        self._watch.tend(self._identity)
 
     def _clear_captures(self) -> None:
         while self._captures and self._captures[0].state == "over":
@@ -110,3 +120,4 @@ class DaemonClient:
         """At the job's exit."""
         if self._has_tried.wait(_EXIT_TIMEOUT) and (connection := self._connection):
             self._steps.send_last(connection, _EXIT_TIMEOUT)
+            connection.send({"type": "exiting"})

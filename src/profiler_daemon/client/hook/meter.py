@@ -52,6 +52,8 @@ class Meter:
     def __init__(self) -> None:
         self.count = 0  # Steps so far, which is also the number of the one under way.
         self.usual = 0.0  # A moving average of their durations.
+        self.longest = 0
+        self.thread_id = 0  # The stepping thread's.
         self.data = 0  # Nanoseconds that the stepping thread has spent taking batches from DataLoaders.
         self._pauses, self._gc = GcPauses(), 0
         self.throttling, self.workers = Throttling(), Workers()
@@ -78,6 +80,7 @@ class Meter:
         if thread != self._thread:
             self._schedstat.close()
             self._thread, self._schedstat = thread, KeptFile("/proc/thread-self/schedstat")
+            self.thread_id = threading.get_native_id()
         usage = getrusage(RUSAGE_SELF)  # It also brings this thread's time in schedstat up to date.
         if workers.used or FORKS or now >= workers.due:
             workers.update(now)
@@ -149,6 +152,7 @@ class Meter:
             if before and _is_a_step(before, reading):
                 pairs.append((before, self._previous))
                 if number := self._previous.step:  # The first holds the job's start-up.
+                    self.longest = max(self.longest, self._previous.time - before.time)
                     self.usual += (self._previous.time - before.time - self.usual) / min(number, 8)
         was_free = bool(pairs) and self.throttling.is_free()
         for first in range(0, len(pairs), _BATCH):

@@ -48,6 +48,7 @@ def install(text: str) -> None:
 
 def _torch_is_watched(ours: Hook, plan: dict[str, Any]) -> None:
     _leave(Path(plan["folder"], HAS_TORCH), b"")
+    ours.watch.start()
     if plan["order"]["start_step"] == 0:
         at_first_forward(lambda: None if ours.meter.count else ours.guarded(ours.at_boundary))
 

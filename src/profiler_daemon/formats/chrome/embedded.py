@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.formats.recording import wire
+from profiler_daemon.hangs.model import Snapshot
 from profiler_daemon.units import MIB
 
 VERSION = 1
@@ -76,6 +77,7 @@ class Data(Struct):
     stacks: wire.Stacks | None = None  # Its times are nanoseconds from `start`.
     leaves: Leaves | None = None
     settings: dict[str, str] = {}
+    snapshot: Snapshot | None = None
 
 
 class Packed(Struct):

@@ -89,6 +89,7 @@ class Recording:
     notes: list[wire.Note] = field(default_factory=list)
     stacks: list[wire.Stacks] = field(default_factory=list)
     leaves: list[wire.Leaves] = field(default_factory=list)
+    snapshots: list[wire.Snapshot] = field(default_factory=list)
     unavailable: dict[str, str] = field(default_factory=dict)
     is_cut_short: bool = False
 

@@ -52,6 +52,8 @@ def _parse(blocks: Iterable[bytes], name: str) -> Recording:
             recording.stacks.append(message)
         elif isinstance(message, wire.Leaves):
             recording.leaves.append(message)
+        elif isinstance(message, wire.Snapshot):
+            recording.snapshots.append(message)
         elif isinstance(message, wire.CutShort):
             recording.is_cut_short = True
         else:

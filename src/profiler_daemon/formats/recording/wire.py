@@ -98,9 +98,15 @@ class Stacks(Message, tag="stacks", frozen=True):
     stack: bytes
     state: bytes
     processes: list[StackProcess] = []
+    memory: list[tuple[Id, Time, Size]] = []  # A pid, a time, and its private bytes.
     torn: Size = 0
     skipped: Size = 0
     cut: Size = 0
+
+
+class Snapshot(Message, tag="snapshot", frozen=True):
+    pid: Id
+    data: bytes
 
 
 class Leaves(Message, tag="leaves", frozen=True):

@@ -9,6 +9,7 @@ from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.causes import CAUSES, PARTS
 from profiler_daemon.formats.arrays import Ints
+from profiler_daemon.report.job_text import whole_job
 from profiler_daemon.report.lines import other_lines
 from profiler_daemon.report.model import Report
 from profiler_daemon.report.page.counters import counters
@@ -46,13 +47,14 @@ def content(report: Report, scale: float) -> Json:
         "colours": {name: each.colour for parts in (PARTS, CAUSES) for name, each in parts.items()},
         "files": _lines(list(dict.fromkeys(run.file for run in runs)), 3),
         "runCount": len(runs),
-        "stepCount": sum(len(run.steps) for run in runs),
+        "stepCount": int(sum(run.steps.weights.sum() for run in runs)),
+        "job": [(text(title), text(line, _SENTENCE)) for title, line in whole_job(runs)],
         "findingCount": len(report.findings),
         "findings": [
             _finding(finding, runs, owner, owner in detailed) for finding, owner in zip(findings, owners, strict=True)
         ],
         "notes": _lines(report.all_notes()),
-        "ranks": heat_map(runs, scale) if len(runs) > 1 else None,
+        "ranks": heat_map(runs, scale) if len(runs) > 1 and not any(run.is_dump for run in runs) else None,
         "runs": details,
         "firstRun": detailed[0] if detailed else None,
     }
@@ -76,7 +78,7 @@ def _finding(finding: Finding, runs: list[Run], owner: int | None, is_detailed: 
         "ops": _lines(finding.ops, 8),
         "places": [f"{text(place)} {share:.0%}" for place, share in finding.where],
         "advice": text(finding.advice, _SENTENCE),
-        "where": text(finding.whose) if owner is not None and len(runs) > 1 else "",
+        "where": text(finding.whose) if owner is not None and len(runs) > 1 and finding.steps else "",
         "run": owner if is_detailed else None,
         "spans": _spans(runs[owner or 0].steps, finding.steps) if is_placed else [],
     }
@@ -123,8 +125,8 @@ def _run(run: Run, causes: list[str], share: float) -> Json:
         "steps": _steps(run.steps, max(50, int(_MOST_STEPS * share))) if len(run.steps) else None,
         "device": device_summary(run.device, len(run.steps)) if run.device else None,
         "usual": [(title, text(line, _SENTENCE)) for title, line in usual_step([run])],
-        "flame": flame_graph(code, run.steps, _axis(run.steps), run.code.thread, share)
-        if run.code and (code := run.code.code)
+        "flame": flame_graph(run.code, run.steps, _axis(run.steps), run.stepping_thread, share, run.life)
+        if run.code
         else None,
         "counters": counters(run.series, causes, start, share),
         "ops": op_table(run.ops, share) if run.ops.names else None,
@@ -141,7 +143,7 @@ def _steps(steps: Steps, most: int) -> Json:
         "count": len(steps),
         "binSize": size,
         "isNumbered": _is_numbered(steps),
-        "median": float(np.median(steps.durs)),
+        "median": float(np.median(steps.durs) if steps.counts is None else steps.quantiles(steps.counts > 0, [0.5])[0]),
         "times": numbers(np.array([0, steps.starts[-1] + steps.durs[-1] - steps.starts[0]])),
         "firsts": axis[firsts].tolist(),
         "lasts": axis[lasts].tolist(),

@@ -2,28 +2,37 @@
 
 import numpy as np
 
-from profiler_daemon.analysis.code import RUNNING, Code
-from profiler_daemon.analysis.places import is_library
+from profiler_daemon.analysis.code import RUNNING, Code, Samples
+from profiler_daemon.analysis.profile import Life
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.formats.arrays import Ints
+from profiler_daemon.places import is_library
 from profiler_daemon.report.page.shrink import Json, bin_size, text
 
 _MOST_THREADS = 16
 _MOST_CELLS, _MOST_STEPS = 40_000, 500
 
 
-def flame_graph(code: Code, steps: Steps, axis: Ints, stepping_thread: int, share: float) -> Json | None:
+def flame_graph(
+    code: Code, steps: Steps, axis: Ints, stepping_thread: int, share: float, life: Life | None
+) -> Json | None:
     """`axis` has the place of each step on the page's charts."""
     stacks = code.stacks
     running = np.bincount(stacks.threads, stacks.counts * (stacks.states == RUNNING), len(stacks.names))
     threads = [each for each in np.unique(stacks.threads).tolist() if not code.is_ours[each]]
     threads = sorted(threads, key=lambda each: (each != stepping_thread, -running[each]))[:_MOST_THREADS]
-    samples, owners = code.samples(np.isin(stacks.threads, threads))
-    rows, size = steps.as_slices().holding(samples.times), bin_size(len(steps), _MOST_STEPS)
+    if life:  # Its samples are counted by row already.
+        samples, owners = Samples(stacks.firsts, stacks.stacks, stacks.states, stacks.holds_gil), stacks.threads
+        rows, weights = np.where(stacks.stacks >= 0, life.sample_rows, -1), stacks.counts
+    else:
+        samples, owners = code.samples(np.isin(stacks.threads, threads))
+        rows, weights = steps.as_slices().holding(samples.times), np.ones(len(owners), np.int64)
+    size = bin_size(len(steps), _MOST_STEPS)
     if not (rows >= 0).any():
         return None
     columns = np.array([owners, rows // size * size, samples.stacks, samples.states != RUNNING])[:, rows >= 0]
-    cells, counts = np.unique(columns, axis=1, return_counts=True)
+    cells, places = np.unique(columns, axis=1, return_inverse=True)
+    counts = np.bincount(places.ravel(), weights[rows >= 0]).astype(np.int64)
     # If there are too many, the stepping thread's stay, and then the largest.
     kept = np.lexsort((-counts, cells[0] != stepping_thread))[: max(200, int(_MOST_CELLS * share))]
 

@@ -1,6 +1,7 @@
 const FIRST_FINDINGS = 4;
 const runOf = id => report.runs.find(run => run.id === id);
 const items = lines => lines.map(line => element("li", {}, line));
+const titled = lines => lines.map(([title, line]) => element("li", {}, element("b", {}, `${title}: `), line));
 let current;
 
 function showRun(run, stepRange = null, timeRange = null) {
@@ -12,7 +13,7 @@ function showRun(run, stepRange = null, timeRange = null) {
     drawOps(run);
     drawDevice(run);
     fillFlameThreads(run);
-    find("#steps .usual").replaceChildren(...(run?.usual ?? []).map(([title, line]) => element("li", {}, element("b", {}, `${title}: `), line)));
+    find("#steps .usual").replaceChildren(...titled(run?.usual ?? []));
   }
   find("article.chosen")?.classList.remove("chosen");
   drawSteps(run, stepRange);
@@ -55,8 +56,8 @@ function card(finding) {
   const size = element(
     "div", {},
     element("p", { className: "size" }, finding.size),
-    element("p", { className: "caption" }, finding.within ? `per step, as a part of: ${finding.within}` : "per step"),
-    isPlaced && element("button", {}, "Show steps"),
+    finding.size && element("p", { className: "caption" }, finding.within ? `per step, as a part of: ${finding.within}` : "per step"),
+    isPlaced && finding.size && element("button", {}, "Show steps"),
   );
   const hit = finding.ops.map(name => element("code", {}, name));
   const account = element(
@@ -108,6 +109,8 @@ function drawSelector() {
   }
 }
 
+find("#job").hidden = !report.job.length;
+find("#job ul").append(...titled(report.job));
 drawFindings();
 find("#notes").hidden = !report.notes.length;
 find("#notes ul").append(...items(report.notes));

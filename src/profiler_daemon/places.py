@@ -26,6 +26,11 @@ _LIBRARIES = frozenset(sys.stdlib_module_names) | {
 _PACKAGES = re.compile(r"/(?:site|dist)-packages/|/(?=profiler_daemon/)")
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*t?/|/torchinductor_|^<(?!stdin|string|ipython)")
 
+_SAVES = re.compile(
+    r"(torch/serialization|safetensors/\w+|numpy/lib/_?npyio\w*)\.py:_?(legacy_)?save|torch/distributed/checkpoint/.*:\w*save"
+    r"|.*:_?(save_pretrained|save_checkpoint|dump_checkpoint|save_model|save_state|_optimizer_and_scheduler)$"
+)
+
 
 class Place(NamedTuple):
     function: str
@@ -44,3 +49,7 @@ def package_of(file: str) -> str:
 def is_library(file: str) -> bool:
     """Whether it is of torch, another installed package or the standard library."""
     return bool(_INSTALLED.search(file)) or package_of(file) in _LIBRARIES
+
+
+def is_saving(place: Place) -> bool:
+    return is_library(place.file) and bool(_SAVES.search(f"{place.file}:{place.function}"))

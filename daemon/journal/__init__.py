@@ -1,0 +1,1 @@
+"""Keeping attached jobs' lives on disk: what comes in, how each ended, and a file for each user."""

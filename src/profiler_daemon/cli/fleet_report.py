@@ -1,0 +1,24 @@
+import argparse
+
+from profiler_daemon.cli import fleet_hosts, reporting
+from profiler_daemon.fleet import messages
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    fleet_hosts.add_hosts(parser)
+    reporting.add_last(parser)
+    reporting.add_views(parser)
+    fleet_hosts.add_timeout(parser)
+    fleet_hosts.add_connection(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from profiler_daemon.report.reading import report_journal
+
+    if arguments.job is None:
+        arguments.parser.error("give --job")
+    reporting.check_page(arguments)
+    found, failures = fleet_hosts.ask_all(arguments, messages.Question("journal", arguments.last))
+    report = report_journal(found, arguments.last)
+    report.unread = failures
+    return reporting.show(report, arguments)

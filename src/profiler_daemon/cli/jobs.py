@@ -1,0 +1,67 @@
+import argparse
+import datetime
+import json
+import os
+
+import msgspec
+
+from profiler_daemon.capture.snapshots import ask_journal
+from profiler_daemon.cli import common
+from profiler_daemon.cli.stacks import NOT_ATTACHED
+from profiler_daemon.client.connection import service_path
+from profiler_daemon.errors import printable, warn
+from profiler_daemon.journal.chunks import Rank
+from profiler_daemon.journal.jobs import ended_record, first_to_fail, how_it_ended
+from profiler_daemon.records import Record
+from profiler_daemon.units import SECOND, long_duration
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the same as JSON")
+    common.add_socket(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    by_job: dict[tuple[int, str], list[Rank]] = {}
+    for record in ask_journal(service_path(arguments.socket)):
+        if record["type"] == "rank":
+            rank = msgspec.convert(record, Rank)
+            by_job.setdefault((rank.uid, rank.job), []).append(rank)
+        elif record["type"] == "unavailable":
+            warn(f"the journal is behind: {record['reason']}")
+    jobs = sorted(by_job.values(), key=_started)
+    if arguments.json:
+        print(json.dumps({"jobs": list(map(_as_json, jobs))}, indent=2))
+    elif not jobs:
+        common.say(f"The journal holds no job of yours. {NOT_ATTACHED}")
+    else:
+        rows = [("JOB", "STARTED", "LASTED", "STEPS", "PROCESSES", "STATE"), *map(_as_row, jobs)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            print("  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _started(ranks: list[Rank]) -> int:
+    return min(each.started for each in ranks)
+
+
+def _start(ranks: list[Rank]) -> datetime.datetime:
+    return datetime.datetime.fromtimestamp(_started(ranks) // SECOND).astimezone()
+
+
+def _as_json(ranks: list[Rank]) -> Record:
+    last = first_to_fail(ranks)
+    found = {"job": ranks[0].job, "steps": max(each.steps for each in ranks), "ended": last and ended_record(last)}
+    return found | {"started": _start(ranks).isoformat(), "uid": ranks[0].uid, "pids": [each.pid for each in ranks]}
+
+
+def _as_row(ranks: list[Rank]) -> tuple[str, ...]:
+    last, uid = first_to_fail(ranks), ranks[0].uid
+    return (
+        printable(ranks[0].job) + f" (of {common.user_name(uid)})" * (uid != os.geteuid()),
+        f"{_start(ranks):%Y-%m-%d %H:%M}",
+        long_duration(max(each.last for each in ranks) - _started(ranks)),
+        f"{max(each.steps for each in ranks):,}",
+        f"pid {ranks[0].pid}" if len(ranks) == 1 else f"{len(ranks):,}",
+        how_it_ended(last.ended) if last and last.ended else "running",
+    )

@@ -1,0 +1,57 @@
+import argparse
+import json
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from profiler_daemon.capture.snapshots import ask_snapshots, read_snapshot
+from profiler_daemon.cli import common
+from profiler_daemon.client.connection import NoDaemonError, service_path
+from profiler_daemon.errors import ProfilerError
+from profiler_daemon.records import Record
+
+NOT_ATTACHED = "Call profiler_daemon.attach() in the job, or start it with `profiler-daemon run`."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("--pid", type=common.pid, nargs="+", action="extend", help="a launcher's means its ranks")
+    which.add_argument("--job", metavar="ID", help="a Slurm job id, a torchrun run id, or an id that `jobs` lists")
+    which.add_argument("--all", action="store_true", help="all of your attached jobs")
+    parser.add_argument("--json", action="store_true", help="print the findings and the groups of stacks as JSON")
+    common.add_socket(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    address = service_path(arguments.socket)
+    with ThreadPoolExecutor(32) as pool:
+        if arguments.pid:
+            answers = [pool.submit(_of_pid, address, pid) for pid in dict.fromkeys(arguments.pid)]
+        else:
+            answers = [pool.submit(ask_snapshots, address, arguments.job)]
+        import profiler_daemon.report.stacks_view  # noqa: F401  It is slow to load, so it loads meanwhile.
+
+        found = [record for each in answers for record in each.result()]
+    if not found:
+        which = f' with the id "{arguments.job}"' if arguments.job else ""
+        raise ProfilerError(f"no running job of yours{which} is attached. {NOT_ATTACHED} Or use --pid.")
+    return show(found, arguments.json)
+
+
+def _of_pid(address: str, pid: int) -> list[Record]:
+    try:
+        return ask_snapshots(address, pid=pid) or [read_snapshot(pid)]
+    except NoDaemonError:
+        return [read_snapshot(pid)]
+
+
+def show(found: Iterable[Record], as_json: bool) -> int:
+    """Returns the exit status."""
+    from profiler_daemon.hangs.model import from_record
+    from profiler_daemon.report.stacks_view import StacksView
+
+    snapshots = list(map(from_record, found))
+    if not (read := sum(bool(each.processes) for each in snapshots)):
+        raise ProfilerError("\n".join(f"{each.label} has no stacks: {each.trouble}" for each in snapshots[:20]))
+    view = StacksView(snapshots)
+    print(json.dumps(view.as_json()) if as_json else view.as_text())
+    return 0 if read == len(snapshots) else 3

@@ -1,0 +1,103 @@
+"""The journal's stored values. docs/journal.md describes them. Times are Unix nanoseconds unless a field says not."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from profiler_daemon import packing
+from profiler_daemon.units import MIB
+
+VERSION = 1
+_MOST_CHUNK, _MOST_SAMPLES = 64 * MIB, MIB  # Unpacked.
+
+Frame = tuple[str, str, int]
+Whole = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Small = Annotated[int, Meta(ge=0, lt=256)]
+Node = Annotated[int, Meta(ge=-1)]
+
+
+class Ended(Struct):
+    how: Literal["exit", "signal", "out_of_memory", "unknown"]
+    status: int | None = None  # The exit status, or the signal's number.
+    time: int | None = None
+    oom_kills: int = 0  # In its cgroup, in its last seconds.
+
+
+class Rank(Struct):
+    """One process of a job."""
+
+    key: str  # It names the process across hosts and reboots.
+    job: str
+    host: str
+    pid: int
+    name: str
+    started: int
+    job_ids: list[str] = []
+    rank: int | None = None
+    master_port: int | None = None
+    ancestors: list[str] = []  # The keys of its parent and so on.
+    steps: int = 0
+    last: int = 0  # When it was last known to live.
+    ended: Ended | None = None
+    uid: int = 0
+
+
+class Samples(Struct):
+    frames: list[Frame] = []
+    nodes: list[tuple[Node, Whole]] = []  # A stack: its caller's node or -1, and its frame.
+    # When, the node, the state, the thread's role, and the count. Once thinned, the index of a row stands for when.
+    rows: list[tuple[Whole, Node, Small, Small, Annotated[int, Meta(ge=1, lt=1 << 31)]]] = []
+    memory: list[tuple[Whole, Whole, Whole]] = []  # A pid, when, and its private bytes.
+    missed: Whole = 0
+
+
+class Track(Struct):
+    name: str
+    title: str
+    unit: str
+    labels: dict[str, str]
+    pid: int | None  # None unless it is of one process.
+    times: list[int]
+    values: list[float]
+
+
+class Batch(Struct):
+    """Steps, as a `spans` record has them."""
+
+    start: bytes
+    end: bytes
+    value: bytes
+    details: dict[str, bytes]
+
+
+class Recent(Struct, tag="recent"):
+    """What came in a few seconds. Its steps and samples are on the monotonic clock."""
+
+    offset: int  # From that clock to Unix time.
+    steps: list[Batch] = []
+    samples: list[bytes] = []  # Each is packed `Samples`, as the job's watcher sent it.
+    tracks: list[Track] = []
+
+
+class Thinned(Struct, tag="thinned"):
+    columns: list[str]
+    # Steps of about one length: the first's and the last's number, their count, the first's start and the last's end,
+    # and then sums of their lengths and of each column.
+    rows: list[tuple[int, int, int, int, int, int, list[float]]]
+    samples: Samples
+    tracks: list[Track]
+
+
+_chunks: "msgspec.msgpack.Decoder[Recent | Thinned]" = msgspec.msgpack.Decoder(Recent | Thinned)
+_samples = msgspec.msgpack.Decoder(Samples)
+
+
+def unpack(data: bytes) -> Recent | Thinned:
+    """Raises ValueError."""
+    return packing.unpack(data, _chunks, _MOST_CHUNK)
+
+
+def unpack_samples(data: bytes) -> Samples:
+    """Raises ValueError."""
+    return packing.unpack(data, _samples, _MOST_SAMPLES)

@@ -1,0 +1,108 @@
+"""Profiles from what a daemon's journal holds of a job: one for each process."""
+
+import math
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from profiler_daemon.analysis.profile import Coverage, Identity, Life, Owner, Profile, Role, Series, Spans
+from profiler_daemon.errors import ProfilerError
+from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.stacks import Stacks
+from profiler_daemon.jobs import STEP, WATCH_RATE
+from profiler_daemon.journal.chunks import Rank, Track
+from profiler_daemon.journal.stretch import COLUMNS, PRIVATE_BYTES, Row, Stretch
+from profiler_daemon.places import Place
+from profiler_daemon.records import HOLDS_GIL, STACK_STATES, Record
+from profiler_daemon.units import MICROSECOND
+
+_NO_STACKS = "no watcher sent any. The job may be too short, or its Python or its profiler-daemon may not have one."
+
+
+def read_journal(answer: Iterable[Record], last: int | None = None) -> list[Profile]:
+    """`answer` holds the daemons' records. A process that several sent counts once."""
+    ranks, chunks, notes = dict[str, tuple[Rank, list[bytes]]](), list[bytes](), list[str]()
+    for record in answer:
+        if record["type"] == "rank":
+            try:
+                rank, chunks = msgspec.convert(record, Rank), []
+            except msgspec.ValidationError as error:
+                raise ProfilerError(f"cannot read the journal: {error}. Upgrade profiler-daemon.") from None
+            ranks[rank.key] = rank, chunks
+        elif record["type"] == "chunk":
+            chunks.append(record["data"])
+        elif record["type"] == "unavailable":
+            notes.append(f"The journal's last seconds may be missing: {record['reason']}")
+    since = max((rank.last for rank, _ in ranks.values()), default=0) - last if last else 0
+    return [_profile(rank, Stretch(chunks), since, notes) for rank, chunks in ranks.values()]
+
+
+def _profile(rank: Rank, stretch: Stretch, since: int, notes: list[str]) -> Profile:
+    identity = Identity(rank.job, rank.rank, rank.host, rank.pid, master_port=rank.master_port)
+    profile = Profile(f"pid {rank.pid} of job {rank.job}", rank.started, identity, notes=list(notes))
+    rows = [row for row in stretch.rows if row.end >= since]
+    table = np.array(
+        [(r.first, r.last, r.count, r.start - rank.started, r.end - rank.started, r.dur) for r in rows], float
+    )
+    firsts, lasts, counts, starts, ends, durs = table.reshape(-1, 6).T
+    starts, ends, durs = starts / MICROSECOND, ends / MICROSECOND, durs / MICROSECOND / counts
+    width = max((len(row.sums) for row in rows), default=0)
+    sums = np.array([row.sums + [math.nan] * (width - len(row.sums)) for row in rows]).reshape(len(rows), width)
+    columns = {STEP.unit: firsts} | dict(zip(COLUMNS, sums.T / counts, strict=False))
+    profile.spans = [Spans(STEP.name, STEP.title, rank.pid, starts, starts + durs, columns)]
+
+    cells = _cells(rows)
+    stack = list(map(Place._make, stretch.stack(stretch.last_node)))
+    profile.life = Life(
+        rank, counts, lasts.astype(np.int64), ends, cells[0].astype(np.int64), stack, since > rank.started
+    )
+    profile.stacks = _stacks(rank, stretch, cells, (starts + durs / 2)[profile.life.sample_rows])
+    _add_series(profile, rank, [each for each in stretch.tracks.values() if each.times], since)
+    lost = int(lasts.max() - firsts.min() + 1 - counts.sum()) if rows else 0
+    profile.coverage = Coverage(unavailable={} if stretch.nodes else {"stacks": _NO_STACKS}, lost_steps=max(lost, 0))
+    profile.notes += [f"{stretch.damaged:,} pieces of its journal are damaged, and left out."] * bool(stretch.damaged)
+    return profile
+
+
+def _cells(rows: list[Row]) -> Floats:
+    """Columns of the row, the node, the state, the role and the count."""
+    cells = [(index, *cell, count) for index, row in enumerate(rows) for cell, count in row.cells.items()]
+    return np.array(cells, float).reshape(-1, 5).T
+
+
+def _stacks(rank: Rank, stretch: Stretch, cells: Floats, times: Floats) -> Stacks:
+    """Each role stands for a thread."""
+    _, nodes, states, roles, counts = cells.astype(np.int64)
+    parents, frames = np.array(list(stretch.nodes), np.int64).reshape(-1, 2).T
+    names = [(rank.pid, 0, "the stepping thread"), (rank.pid, 0, "other threads"), (0, 0, "child processes")]
+    kinds = (states & ~HOLDS_GIL).clip(0, len(STACK_STATES) - 1)
+    rows = times, times, counts, roles.clip(0, len(names) - 1), nodes, kinds, states >= HOLDS_GIL
+    return Stacks(
+        rank.pid, 1e6 / WATCH_RATE, list(stretch.frames), parents, frames, names, *rows, [], {}, skipped=stretch.missed
+    )
+
+
+def _add_series(profile: Profile, rank: Rank, tracks: list[Track], since: int) -> None:
+    own, host = Owner(Role.JOB, pid=rank.pid, is_own=True), Owner(Role.HOST, rank.host)
+    owners: dict[object, Owner] = {rank.pid: own}
+    memory = [np.zeros((0, 3))]
+    for track in tracks:
+        labels, (unix, order) = dict(track.labels), np.unique(np.array(track.times, np.int64), return_index=True)
+        if not (is_wanted := unix >= since).any():
+            continue
+        times, values = (unix[is_wanted] - rank.started) / MICROSECOND, np.array(track.values)[order][is_wanted]
+        if kind := labels.pop("accelerator", None):
+            name = f"{kind.upper()} {labels.pop('device', '')}"
+            owner = owners.setdefault(name, Owner(Role.DEVICE, name, is_own=True))
+        elif track.pid is not None:
+            owner = owners.setdefault(track.pid, Owner(Role.CHILD, f"pid {track.pid}", track.pid))
+        else:
+            owner = host if track.name.startswith("host_") else own
+        title = " ".join([track.title, *labels.values()])
+        profile.series.append(Series(owner, track.name, title, track.unit, False, times, values, labels))
+        if track.name == PRIVATE_BYTES:
+            memory.append(np.column_stack([np.full(len(times), track.pid), times, values]))
+    profile.owners = [*owners.values(), host]
+    if profile.stacks:
+        profile.stacks.memory = np.concatenate(memory)
