@@ -20,6 +20,7 @@ NAMES = [
     "scrape",
     "trigger",
     "attached",
+    "journal",
     "devices",
     "ranks",
     "report_scale",

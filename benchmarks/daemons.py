@@ -35,7 +35,9 @@ def daemon(config=""):
         # Kineto's abstract socket is the whole machine's, and may be a real service's.
         file.write_text(config if "kineto" in config else f"{config}\nkineto: {{socket_dir: {folder}/kineto}}")
         command = [sys.executable, "-m", "profiler_daemon", "serve", "--config", file, "--socket", path]
-        with started(command, lambda: listens(socket.AF_UNIX, path), stderr=log) as process:
+        with started(
+            command, lambda: listens(socket.AF_UNIX, path), stderr=log, env=os.environ | {"STATE_DIRECTORY": folder}
+        ) as process:
             process.socket, process.config, process.log = path, file, Path(log.name)
             yield process
 

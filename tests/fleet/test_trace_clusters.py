@@ -89,6 +89,20 @@ class TestSlurm:
         check_hta_opens(tmp_path, same_steps(tmp_path))
         check_straggler(tmp_path, 1)
 
+    def test_the_journals_are_gathered_and_a_stopped_rank_is_named(self, cluster, nodes):
+        def ask(action):
+            return json.loads(cluster.cli("fleet", action, "--job", 1, "--json").stdout)
+
+        assert ask("stacks")["findings"] == []
+        runs = ask("report")["runs"]
+        assert [run["rank"] for run in runs] == [0, 1]
+        cluster.run(["sh", "-c", f"kill -STOP {runs[1]['pid']}"])
+        try:
+            found = ask("stacks")
+        finally:
+            cluster.run(["sh", "-c", f"kill -CONT {runs[1]['pid']}"])
+        assert ([each["ranks"] for each in found["findings"]], found["groups"][0]["ranks"]) == ([[1]], [1])
+
     def test_an_unknown_job_is_refused(self, cluster, nodes, tmp_path):
         done = cluster.cli("fleet", "trace", "--job", 99, "-o", tmp_path, check=False)
         assert (done.returncode, "Slurm shows no job 99" in done.stderr) == (1, True)

@@ -75,7 +75,9 @@ def report_names():
     top = json.loads("".join(json_view.pieces(report)))
     yield from (f"report {key} {name}" for key in ("steps", "findings", "runs") for name in top[key][0])
     yield from (
-        f"report cause {name}" for name in CAUSES if CAUSES[name].has_words or CAUSES[name].is_waiting_for_ranks
+        f"report cause {name}"
+        for name in CAUSES
+        if CAUSES[name].has_words or CAUSES[name].is_waiting_for_ranks or not CAUSES[name].is_part
     )
     yield from (f"report part {name}" for name in PARTS)
     yield from (f"table steps {name}" for name in COLUMNS.measures)

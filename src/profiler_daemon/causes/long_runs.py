@@ -10,7 +10,7 @@ from profiler_daemon.formats.arrays import Floats, Mask
 
 _NEAR, _FEWEST_STEPS, _MOST_STRETCHES = 8, 8, 6
 _LEAST_TOTAL_US = 0.25e6  # Less has too few samples to be explained.
-_LEAST_STRETCH_US, _LEAST_STRETCH_SHARE = 0.5e6, 0.0005
+_LEAST_STRETCH_US, _LEAST_STRETCH_SHARE = (0.5e6, 30e6), 0.0005  # The share, but within these bounds.
 _LEAST_LONE_US, _LEAST_LONE_SHARE = 10e6, 0.01
 
 
@@ -46,7 +46,7 @@ class LongComparison(Comparison):
         starts = np.flatnonzero(np.append(True, firsts[rows][1:] > reached[:-1] + _NEAR))
         first, last = firsts[rows][starts], np.maximum.reduceat(lasts[rows], starts)
         count, cost = (np.add.reduceat(each[rows], starts) for each in (counts, counts * extra))
-        least = max(_LEAST_STRETCH_US, _LEAST_STRETCH_SHARE * self.total(steps.durs))
+        least = np.clip(_LEAST_STRETCH_SHARE * self.total(steps.durs), *_LEAST_STRETCH_US)
         kept = np.flatnonzero((count >= _FEWEST_STEPS) & (2 * count > last - first) & (cost >= least))
         kept = kept[np.argsort(-cost[kept])][:_MOST_STRETCHES]
         return [hit & (firsts >= first[each]) & (lasts <= last[each]) for each in kept]

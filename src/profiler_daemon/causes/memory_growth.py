@@ -113,6 +113,8 @@ def _growth(pid: int, times: Floats, sizes: Floats, clock: tuple[Floats, Floats]
         early, late = np.array_split(tail, 2)
         recent = (np.median(sizes[late]) - np.median(sizes[early])) / (np.median(times[late]) - np.median(times[early]))
         is_steady = rates.min() >= 0.4 * rate and rates[-1] >= 0.6 * rates[0] and recent >= 0.4 * rate
+        beside = (sizes - rate * times)[np.concatenate(parts)]  # Memory that comes and goes can seem to rise.
+        is_steady &= np.ptp(np.quantile(beside, [0.1, 0.9])) <= 0.6 * rate * share * span
         made = float(np.diff(np.interp(edges[[0, -1]], *clock))[0])
         if is_steady and made >= _FEWEST_STEPS / 2 and rate * share * span >= max(_LEAST_BYTES, least * levels[0]):
             return _Growth(pid, edges[0], sizes[parts[0][0]], sizes[-1], rate, rate * share * span / made)

@@ -125,7 +125,7 @@ def _of_causes(causes: list[int], by_rank: dict[int, tuple[Snapshot, Activity]],
         at = f", at {by_rank[direct[0]][1].places[-1]}" if direct and direct[0] in by_rank else ""
         verdict.evidence += [_sentence(f"{_verb(direct, 'waits', 'wait')} for {them} in {wait}{at}")] if direct else []
         if rest := sorted(set(waiters) - set(direct)):
-            verdict.evidence.append(_sentence(f"{_verb(rest, 'is', 'are')} stuck behind those"))
+            verdict.evidence.append(_sentence(f"{_verb(rest, 'is', 'are')} stuck too"))
     elif waiters:
         so = f", and so {'does' if len(waiters) == 2 else 'do'} {named(waiters[1:])}" if waiters[1:] else ""
         verdict.evidence.append(_sentence(f"{named(waiters[:1])} {by_rank[waiters[0]][1].doing}{so}"))

@@ -82,14 +82,11 @@ def _add_up(findings: list[Finding], comparison: Comparison) -> None:
         finding.remainder_us = finding.step_us - finding.usual_us - finding.extra_us - sum(finding.other_us.values())
 
 
-def ranked(findings: list[Finding], keeps_brief: bool = False) -> tuple[list[Finding], list[Finding]]:
-    """The largest first. Apart from them, the brief ones that would come before one that cost far more in all.
-
-    With `keeps_brief`, as for a whole run, they all go by what they cost in all.
-    """
-    findings = sorted(findings, key=lambda each: -(each.total_us if keeps_brief else each.extra_us))
-    if not findings or keeps_brief:
-        return findings, []
+def ranked(findings: list[Finding]) -> tuple[list[Finding], list[Finding]]:
+    """The largest first. Apart from them, the brief ones that would come before one that cost far more in all."""
+    findings = sorted(findings, key=lambda each: -each.extra_us)
+    if not findings:
+        return [], []
     costliest = max(findings, key=lambda each: each.total_us)
     brief = [each for each in findings if each.extra_us > costliest.extra_us and 2 * each.total_us < costliest.total_us]
     left_out = set(brief)

@@ -70,7 +70,9 @@ def _of_runs(runs: list[Run]) -> Report:
     ]
     places = {run: place for place, group in enumerate(groups) for run in group}
     runs.sort(key=lambda run: places.get(run, len(groups)))
-    findings, brief = ranked(find_all(runs, groups), keeps_brief=any(run.life for run in runs))
+    findings, brief = ranked(find_all(runs, groups))
+    if any(run.life for run in runs):  # Every slow stretch of a whole run is wanted.
+        findings, brief = [*findings, *sorted(brief, key=lambda each: -each.total_us)], []
     asides = [wording.aside(each, has_peers=len(runs) > 1) for each in brief[:_MOST_ASIDES]]
     return Report(runs, [*find_whole(runs), *findings], [*notes, *asides])
 
