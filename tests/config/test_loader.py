@@ -168,7 +168,7 @@ def test_rules(load):
     [
         ("3x", "0.5x", ':3: triggers.when.step_slower_than: "0.5x" is not a multiple above 1'),
         ("3x", "3x, above: 1", ":3: triggers.when: a rule watches either steps or a series"),
-        ("below: 2GB", "below: 1, above: 2", ":6: triggers.when: write {step_slower_than: 3x}, or"),
+        ("below: 2GB", "below: 1, above: 2", ":6: triggers.when: write {step_slower_than: 3x}, {no_step_for: 5m}, or"),
         ("2GB", "1 + 1", ':6: triggers.when.below: "1 + 1" is not a number'),
         ("name: slow-step\n    ", "", ":2: triggers: each needs `name`"),
         ("low memory", "slow-step", 'two triggers are named "slow-step"'),

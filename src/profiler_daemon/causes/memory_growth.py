@@ -76,7 +76,7 @@ class MemoryGrowth(Cause):
             "bytes_per_second": round(worst.rate * 1e6),
         }
         life = inputs.profile.life
-        if (room := _room(inputs)) and not (life and life.rank.ended and life.rank.ended.how == "out_of_memory"):
+        if (room := _room(inputs, found)) and not (life and life.rank.ended and life.rank.ended.how == "out_of_memory"):
             left = room[0] / sum(each.rate for each in found)
             count = left * worst.rate / worst.per_step
             evidence.append(f"At that rate {room[1]} in about {_roughly(left)}, or {count:,.0f} steps.")
@@ -121,15 +121,19 @@ def _growth(pid: int, times: Floats, sizes: Floats, clock: tuple[Floats, Floats]
     return None
 
 
-def _room(inputs: Inputs) -> tuple[float, str] | None:
-    """The bytes that are left, and what happens then. Files' pages in a cgroup give way, so this may be early."""
+def _room(inputs: Inputs, found: list[_Growth]) -> tuple[float, str] | None:
+    """The bytes that are left, and what happens then."""
     limit, used, available = (
-        next((float(each.values[-1]) for each in inputs.series(name)), None)
+        next((each.values[each.times >= min(found[0].start, each.times[-1])] for each in inputs.series(name)), None)
         for name in ("cgroup_memory_limit_bytes", "cgroup_memory_bytes", "host_memory_available_bytes")
     )
-    rooms = [] if available is None else [(available, "the host runs out of memory")]
+    rooms = [] if available is None else [(float(available[-1]), "the host runs out of memory")]
     if limit is not None and used is not None:
-        rooms.append((max(limit - used, 0), f"its cgroup reaches its limit of {wording.size_of(limit)}"))
+        # Files' pages keep a cgroup near its limit, and give way. Its use counts only while that rises too.
+        is_rising = used[-1] - used[0] >= (found[0].last - found[0].first) / 2
+        taken = used[-1] if is_rising else sum(each.last for each in found)
+        reaches = f"its cgroup reaches its limit of {wording.size_of(limit[-1])}" + ", at the latest," * (not is_rising)
+        rooms.append((max(float(limit[-1] - taken), 0), reaches))
     return min(rooms, default=None)
 
 

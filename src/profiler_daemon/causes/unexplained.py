@@ -86,6 +86,8 @@ class Unexplained(Cause):
             seen, ways = "The GPU was idle while the thread slept.", ["blocked"]
         elif len(ways) > 1:
             seen = f"It took {listed([f'{duration(grown[name])} more {_HOW[name]}' for name in ways])}."
+        if facts.run.life:
+            advice = "If it happens again, `profiler-daemon trace` shows more."
         evidence = [seen]
         if "blocked" in ways:
             evidence.append(sentence("It waited on: {}.", listed(facts.witnesses("blocked_on"))))

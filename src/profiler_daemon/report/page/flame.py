@@ -30,7 +30,8 @@ def flame_graph(
     size = bin_size(len(steps), _MOST_STEPS)
     if not (rows >= 0).any():
         return None
-    columns = np.array([owners, rows // size * size, samples.stacks, samples.states != RUNNING])[:, rows >= 0]
+    bins = np.maximum(rows // size * size, _first_whole(steps))
+    columns = np.array([owners, np.minimum(bins, rows), samples.stacks, samples.states != RUNNING])[:, rows >= 0]
     cells, places = np.unique(columns, axis=1, return_inverse=True)
     counts = np.bincount(places.ravel(), weights[rows >= 0]).astype(np.int64)
     # If there are too many, the stepping thread's stay, and then the largest.
@@ -53,3 +54,8 @@ def flame_graph(
             for (thread, row, stack, waits), count in zip(cells[:, kept].T.tolist(), counts[kept].tolist(), strict=True)
         ],
     }
+
+
+def _first_whole(steps: Steps) -> int:
+    """The row from which each is one step. A journal's earlier ones are far apart, and share no bin."""
+    return int(np.flatnonzero(steps.weights > 1).max(initial=-1)) + 1
