@@ -100,7 +100,8 @@ class Report(Request, frozen=True):
 
 
 class Exiting(Report, tag="exiting", frozen=True):
-    pass
+    error: Text = ""
+    raised_at: Annotated[list[tuple[Text, Text, Count]], Meta(max_length=64)] = []
 
 
 class Sampled(Report, tag="sampled", frozen=True):

@@ -180,7 +180,7 @@ class Server:
             return
         if isinstance(connection.holder, AttachedJob) and isinstance(request, Exiting):
             if ending := self._journal.ending(connection.holder.process):
-                ending.is_exiting = True
+                ending.exiting = request
             return
         if isinstance(connection.holder, AttachedJob | Watcher) and isinstance(request, Report):
             connection.holder.receive(request)

@@ -14,6 +14,7 @@ from profiler_daemon import cgroups, exits
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.daemon.loop import Loop
+from profiler_daemon.daemon.requests import Exiting
 from profiler_daemon.journal.chunks import Ended
 from profiler_daemon.units import MILLISECOND
 
@@ -28,7 +29,7 @@ def _mounts() -> dict[str, cgroups.Mount]:
 class Ending:
     def __init__(self, loop: Loop, process: Process, on_end: Callable[[Ended], None]) -> None:
         self.status: int | None = None  # As waitpid gives it.
-        self.is_exiting = False  # Its Python ran its exit handlers.
+        self.exiting: Exiting | None = None  # Its Python ran its exit handlers.
         self._loop, self._process, self._on_end = loop, process, on_end
         self._kills: deque[tuple[int | None, int | None]] = deque(maxlen=3)
         self._events, self._membership = "", b""
@@ -78,7 +79,10 @@ class Ending:
             self._loop.call_later(_PAUSE, lambda: self._conclude(kills, tries - 1))
             return
         self._close()
-        self._on_end(ended_by(self.status, self.is_exiting, kills, self._time))
+        ended = ended_by(self.status, self.exiting is not None, kills, self._time)
+        if self.exiting and self.status != 0:
+            ended.error, ended.raised_at = self.exiting.error, self.exiting.raised_at
+        self._on_end(ended)
 
     def _close(self) -> None:
         if self._pidfd is not None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgpack
 
-from profiler_daemon import jobs, records
+from profiler_daemon import jobs, packing, records
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import OPERATORS
 from profiler_daemon.collectors.processes import Process
@@ -117,6 +117,8 @@ class _Action:
         self._ask({"type": "stacks", "job": self._job}, folder, "stacks")
         with open(folder / "stacks", "rb") as file:
             taken = [model.from_record(each) for each in msgpack.Unpacker(file) if each["type"] == "snapshot"]
+        for each in taken:  # So that a report on the history gives the verdict too.
+            self._note += records.pack({"type": "snapshot", "pid": each.pid, "data": packing.pack(each)})
         for found in map(verdict.judge, model.by_job(taken)):
             self._saved.verdict = found.message if found.is_hung else f"Not hung: {found.message}"
 

@@ -58,6 +58,21 @@ def test_an_exit_has_its_status_and_leaves_no_watcher(shared_daemon, code, statu
     wait_for(lambda: not any(str(process.pid) in each.info["cmdline"] for each in psutil.process_iter(["cmdline"], [])))
 
 
+def test_a_crash_has_its_line_and_a_job_that_hung_until_it_was_killed_has_its_verdict(shared_daemon):
+    crash = f"{STEPS}def divide(): 1 / 0\nsteps(70); divide()"
+    hang = f"{STEPS}def await_data(): time.sleep(99)\nsteps(70); signal.alarm(5); await_data()"
+    with job(shared_daemon, "-c", crash, SLURM_JOB_ID="crash"), job(shared_daemon, "-c", hang, SLURM_JOB_ID="hang"):
+        assert (ended(shared_daemon, "crash")["error"], ended(shared_daemon, "hang")["status"]) == (
+            "ZeroDivisionError",
+            14,
+        )
+    assert ask(shared_daemon, "report", "--job", "crash")["runs"][0]["last_stack"][0]["function"] == "divide"
+    first = ask(shared_daemon, "report", "--job", "hang")["findings"][0]
+    assert (first["cause"], first["where"][0]["function"]) == ("hang", "await_data")
+    wall = ask(shared_daemon, "report", "--job", "hang", "--last", "2s")["runs"][0]["wall_us"]
+    assert wall == {"after_last_step": pytest.approx(2e6)}
+
+
 @pytest.mark.parametrize(
     ("status", "is_exiting", "kills", "how"),
     [(None, False, 0, "unknown"), (None, True, 1, "exit"), (None, False, 1, "out_of_memory"), (15, False, 1, "signal")],

@@ -17,7 +17,7 @@ from profiler_daemon.places import Place
 
 _WINDOW_US = 600e6
 _CLASSES = 1000  # More than there are of length.
-_ENOUGH, _FEWEST = 12, 2  # Samples. A pool with less than enough borrows from the next lengths.
+_ENOUGH, _ENOUGH_ALONE, _FEWEST = 12, 3, 2  # Samples. A pool with less than enough borrows from the next lengths.
 
 
 class Pooled:
@@ -32,7 +32,11 @@ class Pooled:
         self.witnesses: list[Witness] = []
         self._rows, self._unclaimed = life.sample_rows, self.is_stepping.copy()
         keys = steps.starts // _WINDOW_US * _CLASSES + np.floor(4 * np.log2(steps.durs.clip(1))) + 1
-        self._keys, self._pools = np.unique(np.where(steps.numbers == 0, -1, keys), return_inverse=True)
+        # A long step has enough samples of its own, and may be long for another reason than the others like it.
+        own = np.bincount(self._rows[self.is_stepping], stacks.counts[self.is_stepping], len(steps))
+        is_long = (own >= _ENOUGH_ALONE) & (steps.durs >= 2 * steps.quantiles(steps.weights > 0, [0.5])[0])
+        keys = np.where(is_long | (steps.numbers == 0), -2 - 2 * np.arange(len(steps)), keys)
+        self._keys, self._pools = np.unique(keys, return_inverse=True)
         self._is_small = self._own_counts(self.is_stepping) < _ENOUGH
         self._on_cpu = np.nan_to_num(totals.column("on_cpu_us"))
         self._asleep = np.nan_to_num(steps.durs - totals.column("on_cpu_us") - totals.column("runnable_us")).clip(0)

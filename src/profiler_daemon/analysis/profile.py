@@ -158,7 +158,7 @@ class Life:
     ends: Floats  # and when that ended.
     sample_rows: Ints  # For each row of the stacks, its row of steps.
     last_stack: list[Place]  # Of the stepping thread, the innermost frame first.
-    is_part: bool  # Only its end was asked for.
+    since: float  # From when it was asked for. 0 is its start.
 
 
 @dataclass

@@ -23,12 +23,12 @@ def wall_time(steps: Steps, life: Life) -> dict[str, float]:
     """They add up to its life, or to the part of it that was asked for."""
     end, phases = (life.rank.last - life.rank.started) / MICROSECOND, phase_totals(steps, life)
     if not len(steps):
-        return {UNRECORDED if life.rank.steps else STARTUP: end}
+        return {STARTUP if not life.rank.steps else AFTER if life.last_stack else UNRECORDED: end - life.since}
     found = {name: phases[name] for name in (STARTUP, "data", SAVING, EVALUATING) if name in phases}
     found[TRAINING] = float((steps.durs * steps.weights)[steps.numbers != 0].sum()) - sum(
         time for name, time in found.items() if name != STARTUP
     )
     is_whole = life.lasts.max() + 1 >= life.rank.steps
     found[AFTER] = max(end - float(life.ends.max()), 0) * is_whole
-    begin = float(steps.starts[0]) if life.is_part and STARTUP not in found else 0
+    begin = 0 if STARTUP in found else min(float(steps.starts[0]), life.since)
     return found | {UNRECORDED: max(end - begin - sum(found.values()), 0)}

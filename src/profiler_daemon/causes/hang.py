@@ -18,7 +18,7 @@ class Hang(Cause):
             verdict = judge(job)
             run = owners[id(verdict.subject)]
             if not verdict.is_hung:
-                for each in job:
+                for each in (each for each in job if not each.has_ended):
                     owners[id(each)].notes.append(f"Not hung: {verdict.message}")
                 continue
             places, since = list(dict.fromkeys(verdict.places))[:5], max(each.time - each.idle for each in job)

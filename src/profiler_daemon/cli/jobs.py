@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     elif not jobs:
         common.say(f"The journal holds no job of yours. {NOT_ATTACHED}")
     else:
-        rows = [("JOB", "STARTED", "LASTED", "STEPS", "PROCESSES", "STATE"), *map(_as_row, jobs)]
+        rows = [("JOB", "STARTED", "LASTED", "STEPS", "PIDS", "STATE"), *map(_as_row, jobs)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             print("  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip())
@@ -62,6 +62,6 @@ def _as_row(ranks: list[Rank]) -> tuple[str, ...]:
         f"{_start(ranks):%Y-%m-%d %H:%M}",
         long_duration(max(each.last for each in ranks) - _started(ranks)),
         f"{max(each.steps for each in ranks):,}",
-        f"pid {ranks[0].pid}" if len(ranks) == 1 else f"{len(ranks):,}",
+        str(min(each.pid for each in ranks)) + f" +{len(ranks) - 1:,}" * (len(ranks) > 1),
         how_it_ended(last.ended) if last and last.ended else "running",
     )

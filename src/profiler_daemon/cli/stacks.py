@@ -33,7 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
         found = [record for each in answers for record in each.result()]
     if not found:
         which = f' with the id "{arguments.job}"' if arguments.job else ""
-        raise ProfilerError(f"no running job of yours{which} is attached. {NOT_ATTACHED} Or use --pid.")
+        raise ProfilerError(
+            f"no running job of yours{which} is attached. For one that has ended, see `jobs`. {NOT_ATTACHED}"
+        )
     return show(found, arguments.json)
 
 

@@ -20,6 +20,7 @@ _COMPILER = re.compile(
 _DISTRIBUTED = re.compile(r"torch/(distributed/(?!elastic|launcher|run\.py)|nn/parallel/)")
 _DEVICE = re.compile(r"torch/(cuda|xpu|accelerator)/")
 _CHILDREN = re.compile(r"/(multiprocessing/|subprocess\.py|concurrent/futures/process|utils/data/dataloader\.py)")
+_LOADER = re.compile(r"torch/utils/data/dataloader\.py")
 _SLEEPS = {
     "sleep": ("is sleeping", "Look at what that code waits for."),
     "lock": ("waits for a lock, a queue or a thread", "Look at which thread should release it."),
@@ -58,7 +59,8 @@ def activity_of(rank: Snapshot) -> Activity:
     found.places += places
     found.is_stuck = rank.steps is not None and rank.still >= _patience(rank, thread)
     if not found.is_stuck and rank.steps is not None:
-        found.doing += f", so far for only {rough_duration(rank.still)}"
+        needed = rough_duration(_patience(rank, thread))
+        found.doing += f", for {rough_duration(rank.still)} of the {needed} that would make it a hang"
     return found
 
 
@@ -120,6 +122,8 @@ def _stuck(rank: Snapshot, thread: Thread, at: str) -> Activity:
         return Activity(f"is writing to a full pipe{at}", advice=advice)
     if _awaits_children(thread) and (found := _stuck_child(rank, at)):
         return found
+    if _is_within(thread, _LOADER) and thread.state != "running":
+        return Activity(f"waits for a DataLoader's batch{at}", advice="Look at what its workers wait for.")
     if thread.state == "pipe":
         return Activity(f"is reading from an empty pipe{at}", advice="Look at whatever should write to it.")
     if thread.state == "running":

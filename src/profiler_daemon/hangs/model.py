@@ -102,6 +102,7 @@ class Snapshot(Struct):
     silent: int = 0  # Since a thread of ours last got the GIL.
     gone: list[tuple[int, int]] = []  # The children that ended last: a pid, and how long ago.
     collectives: Collectives | None = None
+    has_ended: bool = False  # It is made from a journal's last samples.
     # The daemon adds these.
     key: str = ""  # It names the process across hosts.
     host: str = ""

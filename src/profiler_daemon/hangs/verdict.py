@@ -69,9 +69,12 @@ def judge(job: Sequence[Snapshot]) -> Verdict:
 def _headline(ranks: list[Snapshot]) -> str:
     if not (attached := [each for each in ranks if each.steps is not None]):
         return "now" if ranks else "when the dumps were written"
-    last = max(each.steps or 0 for each in attached)
+    last = min(each.steps or 0 for each in attached)
     since = f"after step {last - 1:,}" if last else "from its start"
-    return f"no step for {rough_duration(min(each.idle for each in attached))}, {since}"
+    return (
+        f"no step for {rough_duration(min(each.idle for each in attached))}, {since}"
+        + ", until it ended" * attached[0].has_ended
+    )
 
 
 def _of_one(rank: Snapshot, activity: Activity) -> Verdict:

@@ -22,6 +22,8 @@ class Ended(Struct):
     status: int | None = None  # The exit status, or the signal's number.
     time: int | None = None
     oom_kills: int = 0  # In its cgroup, in its last seconds.
+    error: str = ""  # The class of an exception that nothing caught,
+    raised_at: list[Frame] = []  # and its frames, the innermost first.
 
 
 class Rank(Struct):

@@ -38,6 +38,7 @@ def ended_record(rank: Rank) -> Record | None:
         timespec="milliseconds"
     )
     known = {"how": ended.how, "status": ended.status, "step": rank.steps - 1 if rank.steps else None, "time": time}
+    known["error"] = ended.error or None
     return {key: value for key, value in known.items() if value is not None}
 
 

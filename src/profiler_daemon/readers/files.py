@@ -26,7 +26,7 @@ def files_in(paths: Sequence[StrPath]) -> Iterator[StrPath]:
             yield path
             continue
         names = sorted(os.listdir(path))
-        found = [name for name in names if name.endswith(_IN_FOLDERS)]
+        found = [name for name in names if name.endswith(_IN_FOLDERS) and not name.endswith(".stacks.json")]
         found = found or [name for name in names if name.endswith(tables.STEPS_ENDING)]
         if not (found := found + _dumps(path, names)):
             raise ProfilerError(f"{path} holds no trace, recording or table. Name the files, if they end otherwise.")

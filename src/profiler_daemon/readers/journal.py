@@ -1,6 +1,7 @@
 """Profiles from what a daemon's journal holds of a job: one for each process."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
@@ -10,13 +11,15 @@ from profiler_daemon.analysis.profile import Coverage, Identity, Life, Owner, Pr
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.formats.stacks import Stacks
-from profiler_daemon.jobs import STEP, WATCH_RATE
+from profiler_daemon.hangs.model import Process, Snapshot, Thread
+from profiler_daemon.jobs import CHILD_THREAD, STEP, STEPPING_THREAD, WATCH_RATE
 from profiler_daemon.journal.chunks import Rank, Track
 from profiler_daemon.journal.stretch import COLUMNS, PRIVATE_BYTES, Row, Stretch
 from profiler_daemon.places import Place
 from profiler_daemon.records import HOLDS_GIL, STACK_STATES, Record
-from profiler_daemon.units import MICROSECOND
+from profiler_daemon.units import MICROSECOND, SECOND
 
+_MOSTLY = 0.7  # Of the samples after its last step. The rest may be its exit.
 _NO_STACKS = "no watcher sent any. The job may be too short, or its Python or its profiler-daemon may not have one."
 
 
@@ -53,9 +56,16 @@ def _profile(rank: Rank, stretch: Stretch, since: int, notes: list[str]) -> Prof
     profile.spans = [Spans(STEP.name, STEP.title, rank.pid, starts, starts + durs, columns)]
 
     cells = _cells(rows)
-    stack = list(map(Place._make, stretch.stack(stretch.last_node)))
+    stack = list(map(Place._make, (rank.ended and rank.ended.raised_at) or stretch.stack(stretch.last_node)))
+    profile.snapshot = _before_its_end(rank, stretch)
     profile.life = Life(
-        rank, counts, lasts.astype(np.int64), ends, cells[0].astype(np.int64), stack, since > rank.started
+        rank,
+        counts,
+        lasts.astype(np.int64),
+        ends,
+        cells[0].astype(np.int64),
+        stack,
+        max(since - rank.started, 0) / MICROSECOND,
     )
     profile.stacks = _stacks(rank, stretch, cells, (starts + durs / 2)[profile.life.sample_rows])
     _add_series(profile, rank, [each for each in stretch.tracks.values() if each.times], since)
@@ -63,6 +73,30 @@ def _profile(rank: Rank, stretch: Stretch, since: int, notes: list[str]) -> Prof
     profile.coverage = Coverage(unavailable={} if stretch.nodes else {"stacks": _NO_STACKS}, lost_steps=max(lost, 0))
     profile.notes += [f"{stretch.damaged:,} pieces of its journal are damaged, and left out."] * bool(stretch.damaged)
     return profile
+
+
+def _before_its_end(rank: Rank, stretch: Stretch) -> Snapshot | None:
+    """Of a process that failed after it had stayed in one place for long, from its last samples."""
+    if not rank.ended or (rank.ended.how == "exit" and not rank.ended.status) or not stretch.later:
+        return None
+    by_role = {role: Counter[tuple[int, int]]() for role in (STEPPING_THREAD, CHILD_THREAD)}
+    for _, (node, state, role), count in stretch.later:
+        by_role.get(role, Counter())[node, state] += count
+    own, steps = by_role[STEPPING_THREAD], [row for row in stretch.rows if row.first]
+    if not own or own.most_common(1)[0][1] < _MOSTLY * own.total() or not steps:
+        return None
+    (node, state), count = own.most_common(1)[0]
+    kind = STACK_STATES[min(state & ~HOLDS_GIL, len(STACK_STATES) - 1)]
+    thread = Thread(rank.pid, tuple(map(Place._make, stretch.stack(node))), kind, holds_gil=state >= HOLDS_GIL)
+    processes = [Process(rank.pid, threads=[thread], is_stopped=kind == "stopped")]
+    if running := sum(each for (_, state), each in by_role[CHILD_THREAD].items() if not state & ~HOLDS_GIL):
+        processes.append(Process(0, busy=running / own.total(), status=0))
+    durs = sorted(row.dur // row.count for row in steps)
+    idle, still = rank.last - max(row.end for row in steps), count * SECOND // WATCH_RATE
+    found = Snapshot(processes, rank.pid, rank.steps, durs[len(durs) // 2], durs[-1], idle, still, has_ended=True)
+    return msgspec.structs.replace(
+        found, key=rank.key, host=rank.host, pid=rank.pid, job=rank.job, rank=rank.rank, time=rank.last
+    )
 
 
 def _cells(rows: list[Row]) -> Floats:

@@ -15,7 +15,7 @@ from profiler_daemon.analysis.states import States, total_time
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE, Marked, mark_steps
 from profiler_daemon.analysis.step_series import select
 from profiler_daemon.analysis.step_totals import Totals, has_pool
-from profiler_daemon.analysis.steps import ON_DISK, PHASE, RUNNABLE, Steps, excess, level, usual_steps
+from profiler_daemon.analysis.steps import ON_DISK, PHASE, RUNNABLE, Steps, counted, excess, level, usual_steps
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.traced import Traced
 from profiler_daemon.analysis.where import by_function
@@ -166,9 +166,9 @@ def _claim_samples(run: Run, inputs: Inputs, pooled: Pooled) -> None:
     for cause in CAUSES.values():
         cause.claim_samples(pooled)
     run.steps.measures |= {f"{PHASE}{name}_us": times for name, times in phase_times(pooled).items()}
-    run.functions = by_function(pooled.tally(pooled.is_stepping), inputs.usual)
+    run.functions = by_function(pooled.tally(pooled.is_stepping), counted(run.steps))
     run.code, run.stepping_thread = pooled.code, STEPPING_THREAD
-    run.samples = int(pooled.stacks.counts[pooled.is_stepping].sum())
+    run.samples = int(pooled.stacks.counts[pooled.is_stepping & pooled.is_after_start].sum())
     inputs.pooled, inputs.places, inputs.witnesses = pooled, pooled.places, pooled.witnesses
 
 

@@ -8,10 +8,12 @@ from profiler_daemon.analysis.phases import EVALUATING, SAVING
 from profiler_daemon.analysis.profile import Life
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.wall_time import AFTER, STARTUP, TRAINING, UNRECORDED, wall_time
+from profiler_daemon.hangs.verdict import named
 from profiler_daemon.journal.jobs import first_to_fail, how_it_ended
 from profiler_daemon.places import is_library
 from profiler_daemon.units import MICROSECOND, long_duration
 
+_MOST_ENDS = 6
 _TITLES = {
     TRAINING: "training",
     SAVING: "checkpoints",
@@ -42,12 +44,24 @@ def whole_job(runs: list[Run]) -> Iterator[tuple[str, str]]:
     for run, life in lives:
         totals.update(wall_time(run.steps, life))
     whole = max(totals.total(), 1e-9)
-    part = f", over the last {long_duration(round(whole / len(lives) * MICROSECOND))}" * lives[0][1].is_part
+    part = f", over the last {long_duration(round(whole / len(lives) * MICROSECOND))}" * bool(lives[0][1].since)
     shares = (f"{time / whole:.0%} {_TITLES[name]}" for name, time in totals.most_common() if time >= 0.005 * whole)
     yield f"Its time{part}", ", ".join(shares)
-    if ended and ended.rank.ended and (ended.rank.ended.how != "exit") and (stack := ended.last_stack):
+    if (
+        ended
+        and ended.rank.ended
+        and (ended.rank.ended.how != "exit" or ended.rank.ended.error)
+        and (stack := ended.last_stack)
+    ):
         own = [each for each in stack if not is_library(each.file)] or stack
-        yield "Last seen in", ", called from ".join(map(str, own[:3]))
+        title = f"It raised {error} in" if (error := ended.rank.ended.error) else "Last seen in"
+        yield title, ", called from ".join(map(str, own[:3]))
+    others: dict[str, list[int]] = {}
+    for each in ranks if last else ():
+        if each.ended and each.rank is not None:
+            others.setdefault(f"{how_it_ended(each.ended)} after {each.steps:,} steps", []).append(each.rank)
+    if len(others) > 1:
+        yield "By rank", "; ".join(f"{named(set(which))} {how}" for how, which in list(others.items())[:_MOST_ENDS])
 
 
 def _ending(life: Life, has_peers: bool) -> str:

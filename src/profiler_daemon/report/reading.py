@@ -51,7 +51,7 @@ def report_journal(answer: list[Record], last: int | None = None) -> Report:
         raise ProfilerError("no journal holds that job. Set journal.enabled in the daemons' config.")
     snapshots = {each["key"]: from_record(each) for each in answer if each["type"] == "snapshot" and each["data"]}
     for profile in profiles:
-        profile.snapshot = snapshots.get(profile.life.rank.key) if profile.life else None
+        profile.snapshot = snapshots.get(profile.life.rank.key if profile.life else None, profile.snapshot)
     report = _of_runs(list(map(explain, profiles)))
     if len(profiles) > 1 and any(run.steps.weights.sum() > len(run.steps) for run in report.runs):
         report.notes.append(

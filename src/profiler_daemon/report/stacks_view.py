@@ -104,7 +104,7 @@ def _lines(group: StackGroup) -> Iterator[str]:
     first, count, ranks = group.members[0], len(group.members), _ranks(group)
     pids = sorted({each.process.pid for each in group.members})
     is_child = first.process is not first.rank.processes[0]
-    kind = "stepping thread" if group.is_stepping else "child's thread" if is_child else "thread"
+    kind = "stepping thread" if group.is_stepping else "child thread" if is_child else "thread"
     name = f" {first.thread.name}" * bool(first.thread.name and count == 1 and not group.is_stepping)
     whose = [named(ranks)] if ranks else []
     whose += [f"pid{'s' * (len(pids) > 1)} {', '.join(map(str, pids))}"] if len(pids) <= _MOST_PIDS else []

@@ -35,7 +35,10 @@ def usual_step(runs: list[Run]) -> Iterator[tuple[str, str]]:
     if functions := [each for each in runs[0].functions[:_MOST_FUNCTIONS] if each.share >= _LEAST_SHARE]:
         samples = runs[0].samples
         few = f", from only {counted_noun(samples, 'sample')}" if samples and samples < _FEWEST_SAMPLES else ""
-        yield f"By function{few}", ", ".join(f"{each} {each.share:.0%}" for each in functions)
+        yield (
+            f"By function{', in all steps' * bool(runs[0].life)}{few}",
+            ", ".join(f"{each} {each.share:.0%}" for each in functions),
+        )
     ops = [
         f"{each.op} is "
         + " and ".join(f"{leaf.share:.0%} {leaf.title}" for leaf in each.leaves[:_MOST_LEAVES] if leaf.share >= 0.1)

@@ -1,8 +1,10 @@
 """The hook's thread: it keeps a connection to the daemon, sends it the steps, and takes its orders."""
 
 import contextlib
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 
 from profiler_daemon.client.connection import Connection, NoDaemonError, QuietDaemonError, RefusedError, service_path
@@ -120,4 +122,15 @@ class DaemonClient:
         """At the job's exit."""
         if self._has_tried.wait(_EXIT_TIMEOUT) and (connection := self._connection):
             self._steps.send_last(connection, _EXIT_TIMEOUT)
-            connection.send({"type": "exiting"})
+            connection.send({"type": "exiting", **_uncaught()})
+
+
+def _uncaught() -> Record:
+    """The class and the places of the exception that ends the job, if one does. Its text could hold values."""
+    if (error := getattr(sys, "last_value", None)) is None:
+        return {}
+    frames = list(traceback.walk_tb(error.__traceback__))[::-1][:64]
+    places = [
+        (frame.f_code.co_name[:200], frame.f_code.co_filename[-200:], max(line or 0, 0)) for frame, line in frames
+    ]
+    return {"error": type(error).__name__[:200], "raised_at": places}
