@@ -106,7 +106,7 @@ class JournalService:
         self.flush()
         if self.settings.enabled and time.monotonic() > self._expired_at:
             self._expired_at = time.monotonic() + HOUR / SECOND
-            if self._folder.name:
+            if self._folder.is_dir():  # A host that has had no job needs no thread.
                 self._disk.run(functools.partial(_expire, self._folder, self.settings), lambda _: None)
 
     def _ended(self, process: Process, ended: Ended) -> None:
