@@ -11,15 +11,18 @@ import time
 import psutil
 import pytest
 
+from profiler_daemon.capture.snapshots import ask_journal
 from profiler_daemon.collectors.base import Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.nvidia import probe
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import NvidiaSettings
 from profiler_daemon.daemon.isolated import IsolatedCollector
 from profiler_daemon.records import DEFAULT_SOCKET
+from profiler_daemon.report.reading import report_journal
 from support import OPTIONAL, ROOT, SHARED, needs_program, needs_root, run, wait_for
 from support.booted import UNIT, Booted
 from support.daemons import Client, load, of_type, rows
+from support.lives import job
 from support.nvml import CRASH, HANG, LOST, NO_PERMISSION, NOT_LOADED, UNKNOWN, UNSUPPORTED, StandIn, build
 
 pytestmark = needs_program("gcc", "gcc")
@@ -356,3 +359,16 @@ def test_a_private_daemon_has_read_the_gpus_before_a_recording_begins_or_says_th
     said = {each["name"] for each in of_type(records, "unavailable")}
     was_late = "nvidia.start" in said or any(gap["source"] == "daemon" for gap in of_type(records, "gap"))
     assert was_read or was_late
+
+
+def test_the_journal_keeps_the_jobs_own_gpu_and_no_other(nvml, start_daemon):
+    daemon = start_daemon()
+
+    def devices():
+        runs = report_journal(ask_journal(daemon.socket, "7")).runs if ask_journal(daemon.socket) else []
+        return {each.owner.name for run in runs for each in run.series if each.name == "gpu_utilization_ratio"}
+
+    code = "import time, profiler_daemon as p; p.attach()\nwhile True: time.sleep(0.02); p.step()"
+    with job(daemon, "-c", code, SLURM_JOB_ID="7") as process:
+        nvml.control.pids[:] = [process.pid, os.getppid()]
+        assert wait_for(devices) == {"GPU 1"}

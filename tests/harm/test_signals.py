@@ -26,7 +26,9 @@ JOB = [sys.executable, str(ROOT / "tests/support/signalled_job.py")]
 def test_200_signals_during_profiles_saves_and_exports(daemon, tmp_path):
     done = run([*JOB, "profile", tmp_path, 200], env={"PROFILER_DAEMON_SOCKET": daemon.socket}, timeout=170)
     arrived, in_ours = map(int, done.stdout.split())
-    assert (arrived, "Exception ignored" in done.stderr) == (200, False)
+    assert (arrived, "Exception ignored" in done.stderr) == (200, False), done.stderr.partition("Exception ignored")[2][
+        :2000
+    ]
     assert in_ours > 100
     assert None not in Trace(tmp_path / "trace.json").values("aten::addmm", "on_cpu_us")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["recording", "trace.json"]
@@ -118,3 +120,26 @@ def test_a_signal_in_a_finalizer_is_not_dropped(raising):
         del owner
         for _ in range(10):
             pass
+
+
+def test_what_an_interrupted_action_leaves_is_closed_before_the_job_gets_its_exception():
+    closed = []
+
+    def blocks():
+        try:
+            yield
+        finally:
+            closed.append(True)
+
+    def action():
+        next(reading := blocks())
+        signal.raise_signal(signal.SIGUSR1)
+        return reading
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: 1 / 0)
+    try:
+        with pytest.raises(ZeroDivisionError) as caught:
+            hold_exceptions(lambda: interruptible(action))()
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert (closed, caught.value.__traceback__ is not None) == ([True], True)

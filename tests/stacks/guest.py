@@ -39,7 +39,7 @@ def main():
         reader._started.wait(120)
         threading.Thread(target=hog, daemon=True).start()
         wants_the_gil()
-        reader._say("stop")
+        reader._process.say("stop")
         reader._thread.join(60)
         reader.stop()
     finally:

@@ -12,6 +12,7 @@ import ctypes
 import functools
 import os
 import threading
+import traceback
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, ParamSpec, TypeVar
@@ -99,9 +100,12 @@ def hold_exceptions(function: Callable[P, T]) -> Callable[P, T]:
                 if callable(handler := _signal.getsignal(number)):
                     _replace(number, _Handler(handler.handler if isinstance(handler, _Handler) else handler, hold))
             return function(*args, **kwargs)
-        except BaseException:
+        except BaseException as unwinding:
             if hold.error is None:
                 raise
+            # The job's exception keeps our frames alive. A generator in them that was closed later would run Python
+            # code outside any hold, and drop the next signal's exception.
+            traceback.clear_frames(unwinding.__traceback__)
             return None  # type: ignore[return-value]  # The job's exception is raised below.
         finally:
             hold.is_open = False
