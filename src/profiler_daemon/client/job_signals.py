@@ -12,7 +12,6 @@ import ctypes
 import functools
 import os
 import threading
-import traceback
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, ParamSpec, TypeVar
@@ -21,6 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _SIGNALS = sorted(_signal.valid_signals())
+_RESUMABLE = 0x2A0  # The flags of generators and coroutines, which clearing would close.
 _sigaction = ctypes.PyDLL(None).sigaction
 _Sigaction = ctypes.c_uint64 * 32  # Larger than struct sigaction.
 
@@ -34,6 +34,15 @@ class _Hold:
         self.pid = os.getpid()
         self.is_open, self.is_interruptible = True, False
         self.error: BaseException | None = None
+        self.frames: list[FrameType] = []  # Those that a handler interrupted.
+
+    def clear_frames(self) -> None:
+        """The job's exception keeps them alive. A thread or a generator in them runs Python code when it is freed,
+        which would drop another signal's exception if that happened outside a hold."""
+        while self.frames:
+            if not (frame := self.frames.pop()).f_code.co_flags & _RESUMABLE:
+                with ignoring(RuntimeError):  # It is still running.
+                    frame.clear()
 
 
 class _Handler:
@@ -50,6 +59,9 @@ class _Handler:
             is_repeated = isinstance(error, KeyboardInterrupt) and hold.error is not None
             if not hold.is_open or hold.pid != os.getpid():
                 raise
+            while frame:
+                hold.frames.append(frame)
+                frame = frame.f_back
             if error is not hold.error:
                 error.__context__, hold.error = hold.error, error
             if hold.is_interruptible or is_repeated:
@@ -100,15 +112,15 @@ def hold_exceptions(function: Callable[P, T]) -> Callable[P, T]:
                 if callable(handler := _signal.getsignal(number)):
                     _replace(number, _Handler(handler.handler if isinstance(handler, _Handler) else handler, hold))
             return function(*args, **kwargs)
-        except BaseException as unwinding:
+        except BaseException:
             if hold.error is None:
                 raise
-            # The job's exception keeps our frames alive. A generator in them that was closed later would run Python
-            # code outside any hold, and drop the next signal's exception.
-            traceback.clear_frames(unwinding.__traceback__)
             return None  # type: ignore[return-value]  # The job's exception is raised below.
         finally:
-            hold.is_open = False
+            try:
+                hold.clear_frames()
+            finally:
+                hold.is_open = False
             try:
                 _restore_handlers()
             finally:

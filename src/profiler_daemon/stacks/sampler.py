@@ -17,9 +17,9 @@ from profiler_daemon.stacks.process import PythonProcess, Thread
 from profiler_daemon.stacks.tree import Tree
 from profiler_daemon.units import MILLISECOND, SECOND
 
-_CHORE_SHARE = 0.003  # Of a CPU, for each kind of search.
+_CHORE_SHARE = 0.002  # Of a CPU, for each kind of search.
 _BATCH_TIME, _BATCH_ROWS = 2 * SECOND, 5000
-_CODES_CHECKED = 200
+_CODES_CHECKED = 80
 _ALWAYS_READ = 16  # Threads, between two looks at the budget.
 
 
@@ -30,7 +30,7 @@ class Pace(NamedTuple):
     memory: int  # Between readings of the job's own.
 
 
-OFTEN = Pace(0.1, 50 * MILLISECOND, SECOND // 4, 40 * MILLISECOND)
+OFTEN = Pace(0.1, 50 * MILLISECOND, SECOND // 4, 45 * MILLISECOND)
 SELDOM = Pace(0.01, SECOND, SECOND, 50 * MILLISECOND)
 
 
@@ -183,7 +183,7 @@ class Sampler:
             pid: self._seen[pid] for pid in self._seen.keys() & {each.own_pid for each in self.tree.processes.values()}
         }
         for process in self.tree.processes.values():
-            process.interpreter.forget_freed_code(_CODES_CHECKED // (1 if self._pace is OFTEN else 10))
+            process.interpreter.forget_freed_code(_CODES_CHECKED // (1 if self._pace is OFTEN else 4))
         return batch
 
     def take(self, offset: int) -> list[Record]:
