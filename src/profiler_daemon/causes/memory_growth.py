@@ -3,6 +3,7 @@
 Shared memory and files' pages are left out, and a page that a worker inherited counts the same once it is copied.
 """
 
+import mmap
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.causes.cause import Cause, Inputs, Shown
 from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.jobs import STEPS_AROUND
 from profiler_daemon.journal.stretch import PRIVATE_BYTES
 from profiler_daemon.units import MIB, MICROSECOND, rough_duration
 
@@ -20,6 +22,7 @@ _FEWEST_STEPS, _FEWEST_READINGS = 16, 6
 # The last part of the run that is looked at, and by what share of itself the memory must rise in that. What comes
 # before is warm-up. A later start must show more, since a healthy job's memory wanders.
 _WINDOWS = ((0.75, 0.03), (0.25, 0.08), (0.06, 0.15))
+_FEWEST_AROUND = 3  # Steps.
 _LEAST_BYTES = 24 * MIB
 _PROFILER_BYTES = 2500  # At most, for each event that torch's profiler holds.
 _MOST_PROCESSES = 3
@@ -56,7 +59,10 @@ class MemoryGrowth(Cause):
             own = np.flatnonzero((pids == pid) & (times >= ends.min()) & (times <= ends.max()))
             own = own[np.argsort(times[own])]
             growth = _growth(pid, times[own], sizes[own], clock) if len(own) else None
-            if growth and growth.per_step > _PROFILER_BYTES * events * (pid == stacks.pid):
+            is_profiled = trace and pid == stacks.pid
+            if growth and (
+                not is_profiled or (growth.per_step > _PROFILER_BYTES * events and _grows_alone(growth, inputs))
+            ):
                 found.append(growth)
         if found := sorted(found, key=lambda each: -each.rate):
             yield self._finding(run, inputs, found, float(ends.max()))
@@ -92,6 +98,19 @@ class MemoryGrowth(Cause):
         finding.name_steps()
         finding.headline, finding.details = wording.steps_of(finding), details
         return finding
+
+
+def _grows_alone(growth: _Growth, inputs: Inputs) -> bool:
+    """torch's profiler fragments the heap, by megabytes a step. A leak takes as many fresh pages outside a capture."""
+    faults = inputs.profile.spans_of(STEPS_AROUND.name).column("page_faults")
+    if len(faults := faults[np.isfinite(faults)]) >= _FEWEST_AROUND:
+        low, middle = np.quantile(faults, [0.25, 0.5]) * mmap.PAGESIZE / growth.per_step
+        return bool(low >= 0.5 and middle <= 1.5)
+    inputs.notes.append(
+        f"Memory grew {wording.size_of(growth.per_step)} a step, as torch's profiler alone can make it. "
+        "To tell that from a leak, use `profiler-daemon run` or `report --job`."
+    )
+    return False
 
 
 def _roughly(microseconds: float) -> str:
