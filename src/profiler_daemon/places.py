@@ -26,6 +26,7 @@ _LIBRARIES = frozenset(sys.stdlib_module_names) | {
 _PACKAGES = re.compile(r"/(?:site|dist)-packages/|/(?=profiler_daemon/)")
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*t?/|/torchinductor_|^<(?!stdin|string|ipython)")
 
+FETCHING_FILE = "utils/data/_utils/fetch.py"  # The end of the path of the code with which torch makes a batch.
 _SAVES = re.compile(
     r"(torch/serialization|safetensors/\w+|numpy/lib/_?npyio\w*)\.py:_?(legacy_)?save|torch/distributed/checkpoint/.*:\w*save"
     r"|.*:_?(save_pretrained|save_checkpoint|dump_checkpoint|save_model|save_state|_optimizer_and_scheduler)$"
@@ -53,3 +54,8 @@ def is_library(file: str) -> bool:
 
 def is_saving(place: Place) -> bool:
     return is_library(place.file) and bool(_SAVES.search(f"{place.file}:{place.function}"))
+
+
+def begins_child(place: Place) -> bool:
+    """A forked worker's stack goes on past this frame into its parent's, which says nothing of the worker."""
+    return place.function == "_bootstrap" and place.file.endswith("multiprocessing/process.py")

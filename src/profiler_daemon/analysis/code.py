@@ -10,7 +10,7 @@ import numpy as np
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 from profiler_daemon.formats.stacks import Stacks
 from profiler_daemon.jobs import OWN_THREADS
-from profiler_daemon.places import Place, is_library, package_of
+from profiler_daemon.places import Place, begins_child, is_library, package_of
 from profiler_daemon.records import STACK_STATES
 
 RUNNING = STACK_STATES.index("running")
@@ -46,8 +46,7 @@ class Code:
         self.parents: list[int] = stacks.parents.tolist()
         self._frames: list[int] = stacks.nodes.tolist()
         for node, place in enumerate(map(self.place_of, range(len(self.parents)))):
-            # A forked worker's stack goes on from its parent's, which says nothing of the worker.
-            if place.function == "_bootstrap" and place.file.endswith("multiprocessing/process.py"):
+            if begins_child(place):
                 self.parents[node] = -1
         self._own = self._nearest(lambda place: not is_library(place.file))
         framework = self._nearest(lambda place: package_of(place.file) in _FRAMEWORKS)

@@ -5,11 +5,11 @@ import numpy as np
 from profiler_daemon.analysis.code import RUNNING, Site
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.causes.cause import Inputs
-from profiler_daemon.places import Place
+from profiler_daemon.places import FETCHING_FILE, Place
 
 
 def _is_fetching(place: Place) -> bool:
-    return place.file.endswith("utils/data/_utils/fetch.py")
+    return place.file.endswith(FETCHING_FILE)
 
 
 def worker_places(inputs: Inputs, is_running: bool) -> Tally[Site] | None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from profiler_daemon import packing
 from profiler_daemon.jobs import OWN_THREADS
-from profiler_daemon.places import Place, is_library
+from profiler_daemon.places import Place, begins_child, is_library
 from profiler_daemon.records import Record
 from profiler_daemon.units import MIB
 
@@ -26,9 +26,9 @@ class Thread(Struct, gc=False):
 
     @property
     def stack(self) -> tuple[Place, ...]:
-        """A forked worker's frames go on from its parent's, which say nothing of the worker."""
+        """Its frames, less a forked worker's parent's."""
         for depth, each in enumerate(self.frames):
-            if each.function == "_bootstrap" and each.file.endswith("multiprocessing/process.py"):
+            if begins_child(each):
                 return self.frames[: depth + 1]
         return self.frames
 

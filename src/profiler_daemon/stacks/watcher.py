@@ -13,6 +13,7 @@ from typing import Any
 
 from profiler_daemon import clock, exits, records
 from profiler_daemon.jobs import CHILD_THREAD, OTHER_THREAD, OWN_THREADS, STEPPING_THREAD, WATCH_RATE
+from profiler_daemon.places import FETCHING_FILE
 from profiler_daemon.records import Record
 from profiler_daemon.stacks import messages, snapshot, waits
 from profiler_daemon.stacks.batch import Batch, StackTree
@@ -170,7 +171,7 @@ class _Watcher:
 
 
 def _fetches(stack: Stack) -> bool:
-    return any(file.endswith("utils/data/_utils/fetch.py") for _, file, _ in stack)
+    return any(file.endswith(FETCHING_FILE) for _, file, _ in stack)
 
 
 def _readable(fds: list[int], seconds: float) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 from msgspec import Meta, Struct
 
+from profiler_daemon import packing
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.formats.recording import wire
 from profiler_daemon.hangs.model import Snapshot
@@ -91,14 +92,7 @@ def pack(data: Data) -> dict[str, object]:
 
 def unpack(packed: Packed) -> Data:
     """Raises ValueError."""
-    try:
-        inflater = zlib.decompressobj()
-        plain = inflater.decompress(base64.b64decode(packed.data), _MOST_BYTES)
-        if not inflater.eof:
-            raise ValueError("it is cut short, or too large")
-        return msgspec.msgpack.decode(plain, type=Data)
-    except (zlib.error, msgspec.DecodeError) as error:
-        raise ValueError(str(error)) from None
+    return packing.unpack(base64.b64decode(packed.data), msgspec.msgpack.Decoder(Data), _MOST_BYTES)
 
 
 def _by_byte(column: npt.NDArray[Any]) -> bytes:
