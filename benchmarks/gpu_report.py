@@ -11,8 +11,8 @@ import warnings
 from pathlib import Path
 
 from benchmarks.harness import Row
-from profiler_daemon.report import text
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports import text
+from profiler_daemon.reports.reading import make_report
 
 TRACES = Path(__file__).resolve().parents[2] / "shared/traces"
 HTA = """\

@@ -16,7 +16,7 @@ from profiler_daemon.hangs import model
 from profiler_daemon.journal import chunks
 from profiler_daemon.journal.stretch import Stretch
 from profiler_daemon.journal.thinning import thin
-from profiler_daemon.report.stacks_view import StacksView
+from profiler_daemon.reports.stacks_view import StacksView
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import cli

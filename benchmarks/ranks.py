@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 
 from benchmarks.harness import Row
-from profiler_daemon.report.table_columns import COLUMNS
+from profiler_daemon.reports.table_columns import COLUMNS
 
 RANKS, STEPS, LATE = 4096, 1000, 77
 USUAL = {"on_cpu": 30e3, "device": 200e3, "page_faults": 900, "python_gc": 300, "cpu_contention": 400, "blocked": 800}

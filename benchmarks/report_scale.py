@@ -12,7 +12,7 @@ from benchmarks.merge_inputs import PERIOD, write_recording, write_trace
 
 OPS_A_STEP = 5000
 REPORT = CHILD.format(
-    imports="from profiler_daemon.report.reading import make_report",
+    imports="from profiler_daemon.reports.reading import make_report",
     work="assert len(make_report([trace]).runs[0].steps) > 50",
 )
 

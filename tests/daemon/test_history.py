@@ -144,7 +144,7 @@ for uid in (OTHER_USER, USER):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=uid) as job, Client(daemon.socket) as client:
         assert job.pid == 500
         client.subscribe(pid=500, per_op=False)
-        wait_for(lambda: any(time > born for time, _, _ in rows(daemon.history(), 'process_threads')))
+        wait_for(lambda: any(time > born and key == 500 for time, key, _ in rows(daemon.history(), 'process_threads')))
         client.stop()
     time.sleep(0.05)
 for uid in (OTHER_USER, USER, 0):

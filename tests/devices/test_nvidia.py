@@ -18,7 +18,7 @@ from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import NvidiaSettings
 from profiler_daemon.daemon.isolated import IsolatedCollector
 from profiler_daemon.records import DEFAULT_SOCKET
-from profiler_daemon.report.reading import report_journal
+from profiler_daemon.reports.reading import report_journal
 from support import OPTIONAL, ROOT, SHARED, needs_program, needs_root, run, wait_for
 from support.booted import UNIT, Booted
 from support.daemons import Client, load, of_type, rows

@@ -9,7 +9,7 @@ from profiler_daemon.analysis.device.timeline import Timeline
 from profiler_daemon.analysis.slices import Cover
 from profiler_daemon.formats.source import Source
 from profiler_daemon.readers.trace import read_trace
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports.reading import make_report
 from support import SHARED, needs_shared
 
 pytestmark = [pytest.mark.system, needs_shared, pytest.mark.filterwarnings("ignore")]

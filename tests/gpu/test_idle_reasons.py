@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profiler_daemon.analysis.slices import Cover, Slices
-from profiler_daemon.report import json_view, text
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports import json_view, text
+from profiler_daemon.reports.reading import make_report
 from support.recordings import BLOCKED, ON_CPU, PID, RUNNABLE
 from support.scenes import AUTOGRAD, RANGE, Play, assert_adds_up, found
 from support.traces import op, text_of

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from profiler_daemon.report import json_view, text
-from profiler_daemon.report.export_tables import export_tables
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports import json_view, text
+from profiler_daemon.reports.export_tables import export_tables
+from profiler_daemon.reports.reading import make_report
 from support import SHARED, needs_shared
 from support.replay import first_step_of, made_up_step, replay
 from support.scenes import assert_adds_up

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from profiler_daemon.report import json_view, text
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports import json_view, text
+from profiler_daemon.reports.reading import make_report
 from support import SHARED, needs_shared
 from support.scenes import assert_adds_up
 

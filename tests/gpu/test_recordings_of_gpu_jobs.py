@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports.reading import make_report
 from support.recordings import PID, Builder
 from support.scenes import START, assert_adds_up
 

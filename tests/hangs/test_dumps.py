@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.hangs.collectives import find_waits
 from profiler_daemon.hangs.model import Collectives, Group, Pending
-from profiler_daemon.report import text
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports import text
+from profiler_daemon.reports.reading import make_report
 from support import SHARED, cli, needs_shared
 
 

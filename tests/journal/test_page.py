@@ -2,7 +2,7 @@
 
 import pytest
 
-from profiler_daemon.report.page import write_page
+from profiler_daemon.reports.page import write_page
 from support import needs_program
 from support.browser import chromium, report_page
 from support.lives import made_up, report_of, stored

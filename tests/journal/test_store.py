@@ -15,7 +15,7 @@ from profiler_daemon.errors import ProfilerError
 from profiler_daemon.journal.chunks import VERSION
 from profiler_daemon.journal.stretch import Stretch
 from profiler_daemon.journal.thinning import thin
-from profiler_daemon.report import text
+from profiler_daemon.reports import text
 from support import ROOT
 from support.lives import BEGIN, MS, made_up, report_of, stored
 

@@ -7,7 +7,7 @@ import pytest
 import profiler_daemon
 from profiler_daemon.readers import tables
 from profiler_daemon.records import VERSION
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports.reading import make_report
 from support.merged import Trace
 
 FORMATS = Path(__file__).with_name("formats")

@@ -15,9 +15,9 @@ from profiler_daemon.config import loader
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.daemon import requests
 from profiler_daemon.formats.recording import wire
-from profiler_daemon.report import json_view
-from profiler_daemon.report.reading import make_report
-from profiler_daemon.report.table_columns import COLUMNS
+from profiler_daemon.reports import json_view
+from profiler_daemon.reports.reading import make_report
+from profiler_daemon.reports.table_columns import COLUMNS
 from support import ROOT
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from profiler_daemon.readers.files import read_profiles
-from profiler_daemon.report.reading import make_report
-from profiler_daemon.report.table_columns import COLUMNS
+from profiler_daemon.reports.reading import make_report
+from profiler_daemon.reports.table_columns import COLUMNS
 from support import ROOT, cli, needs_perf, run
 from support.recordings import PID
 from support.scenes import START, Play, assert_adds_up, found

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from profiler_daemon.cli import main
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports.reading import make_report
 from support import SHARED, needs_shared
 from support.recordings import ON_CPU, RUNNABLE, Builder
 from support.scenes import Play, assert_adds_up

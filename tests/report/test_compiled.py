@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import profiler_daemon
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports.reading import make_report
 
 
 @pytest.fixture

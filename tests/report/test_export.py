@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports.reading import make_report
 from support import cli
 
 RUNS = Path(__file__).with_name("runs")

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from profiler_daemon.report import json_view, text
-from profiler_daemon.report.export_tables import export_tables
-from profiler_daemon.report.page.ranks import heat_map
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports import json_view, text
+from profiler_daemon.reports.export_tables import export_tables
+from profiler_daemon.reports.page.ranks import heat_map
+from profiler_daemon.reports.reading import make_report
 from support import cli, needs_perf, run, wait_for
 from support.jobs import running
 from support.recordings import ON_CPU, PID

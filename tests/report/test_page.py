@@ -12,11 +12,11 @@ from profiler_daemon.analysis.profile import Identity, Owner, Role, Series
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.causes import PARTS
-from profiler_daemon.report.model import Report
-from profiler_daemon.report.page import write_page
-from profiler_daemon.report.page.ops import op_table
-from profiler_daemon.report.page.shrink import thinned
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports.model import Report
+from profiler_daemon.reports.page import write_page
+from profiler_daemon.reports.page.ops import op_table
+from profiler_daemon.reports.page.shrink import thinned
+from profiler_daemon.reports.reading import make_report
 from support import needs_program
 from support.browser import chromium, report_page
 from support.replay import made_up_step, replay

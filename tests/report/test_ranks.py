@@ -13,10 +13,10 @@ from profiler_daemon.causes import PARTS
 from profiler_daemon.cli import main
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.formats import parquet
-from profiler_daemon.report import text
-from profiler_daemon.report.export_tables import export_tables
-from profiler_daemon.report.reading import make_report
-from profiler_daemon.report.table_columns import COLUMNS
+from profiler_daemon.reports import text
+from profiler_daemon.reports.export_tables import export_tables
+from profiler_daemon.reports.reading import make_report
+from profiler_daemon.reports.table_columns import COLUMNS
 from support import ROOT
 from support.recordings import PID
 from support.scenes import RANGE, Play, assert_adds_up

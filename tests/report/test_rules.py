@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.report import text
-from profiler_daemon.report.findings import find_all
+from profiler_daemon.reports import text
+from profiler_daemon.reports.findings import find_all
 from support.recordings import ON_CPU, PID, RUNNABLE
 from support.scenes import AUTOGRAD, RANGE, Play, assert_adds_up, found
 from support.traces import op

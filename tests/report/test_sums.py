@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profiler_daemon.analysis import moments
-from profiler_daemon.report import json_view, text
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports import json_view, text
+from profiler_daemon.reports.reading import make_report
 from support.scenes import RANGE, Play
 
 RUNS = sorted(Path(__file__).with_name("runs").glob("*.gz"))

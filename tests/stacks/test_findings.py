@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from profiler_daemon.report.page import write_page
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports.page import write_page
+from profiler_daemon.reports.reading import make_report
 from support import SHARED, cli, needs_perf, needs_program, needs_shared, run
 from support.browser import chromium, report_page
 from support.merged import Trace

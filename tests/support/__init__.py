@@ -14,7 +14,9 @@ pytest.register_assert_rewrite("support.differential")
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 COMMAND = [sys.executable, "-m", "profiler_daemon"]
-USER, OTHER_USER = 61501, 61502  # Ids that need no account.
+# Ids that need no account. A daemon sees the whole machine, so tests that run side by side each have their own.
+USER = 61501 + 10 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+OTHER_USER = USER + 1
 
 # CI installs all that a test can need, and fails on any skip whose reason does not begin like this.
 OPTIONAL = "optional: "

@@ -16,7 +16,7 @@ from profiler_daemon.daemon.journal.store import Store
 from profiler_daemon.jobs import STEP_DETAILS, STEPPING_THREAD
 from profiler_daemon.journal.chunks import Batch, Rank, Recent, Samples
 from profiler_daemon.records import STACK_STATES
-from profiler_daemon.report.reading import report_journal
+from profiler_daemon.reports.reading import report_journal
 from support import cli
 
 MS = 1_000_000

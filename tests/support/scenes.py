@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from profiler_daemon.report.reading import make_report
+from profiler_daemon.reports.reading import make_report
 from support.recordings import BLOCKED, ON_CPU, PID, RUNNABLE, Builder
 from support.traces import Merge, op
 

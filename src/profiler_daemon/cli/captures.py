@@ -78,7 +78,7 @@ def _list(saved: list[Record]) -> None:
 
 def _get_stacks(fd: int, stem: Path) -> None:
     from profiler_daemon.hangs.model import from_record
-    from profiler_daemon.report.stacks_view import StacksView
+    from profiler_daemon.reports.stacks_view import StacksView
 
     found = msgpack.Unpacker(io.BytesIO(b"".join(read_blocks(fd))))
     view = StacksView([from_record(each) for each in found if each["type"] == "snapshot"])

@@ -99,8 +99,8 @@ def summarize_files(arguments: argparse.Namespace, files: list[str]) -> None:
     """On stderr, since stdout holds the files' names or is the job's. The files matter more, so it never raises."""
     if arguments.no_report or not files:
         return
-    from profiler_daemon.report import text
-    from profiler_daemon.report.reading import make_report
+    from profiler_daemon.reports import text
+    from profiler_daemon.reports.reading import make_report
 
     try:
         common.say(f"\n{text.render(make_report(files))}")

@@ -14,14 +14,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.format == "parquet":
-        from profiler_daemon.report.export_tables import export_tables
+        from profiler_daemon.reports.export_tables import export_tables
 
         print(*export_tables(arguments.files, arguments.output, arguments.step), sep="\n")
         return
     if arguments.step:
         arguments.parser.error("--step is for --format parquet")
     if arguments.format != "xplane":
-        from profiler_daemon.report.export_stacks import export_stacks
+        from profiler_daemon.reports.export_stacks import export_stacks
 
         print(export_stacks(arguments.files, arguments.output, arguments.format))
         return

@@ -136,7 +136,7 @@ class Agent:
     def _hand_over(self, key: str, outcome: Outcome, folder: Path) -> None:
         paths = [Path(outcome.file)] if outcome.file else []
         if paths and self._ask.tables:
-            from profiler_daemon.report.export_tables import export_tables
+            from profiler_daemon.reports.export_tables import export_tables
 
             try:
                 paths = export_tables(paths, folder)

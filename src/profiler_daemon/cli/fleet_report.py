@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from profiler_daemon.report.reading import report_journal
+    from profiler_daemon.reports.reading import report_journal
 
     if arguments.job is None:
         arguments.parser.error("give --job")

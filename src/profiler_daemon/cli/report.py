@@ -2,8 +2,8 @@ import argparse
 
 from profiler_daemon.cli import common, reporting
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.report.model import Report
-from profiler_daemon.report.reading import make_report, report_journal
+from profiler_daemon.reports.model import Report
+from profiler_daemon.reports.reading import make_report, report_journal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

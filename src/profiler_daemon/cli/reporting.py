@@ -10,7 +10,7 @@ from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import check_writable
 
 if TYPE_CHECKING:
-    from profiler_daemon.report.model import Report
+    from profiler_daemon.reports.model import Report
 
 
 def add_last(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +31,10 @@ def check_page(arguments: argparse.Namespace) -> None:
 
 def show(report: "Report", arguments: argparse.Namespace) -> int:
     """Returns the exit status."""
-    from profiler_daemon.report import json_view, text
+    from profiler_daemon.reports import json_view, text
 
     if arguments.html:
-        from profiler_daemon.report.page import write_page
+        from profiler_daemon.reports.page import write_page
 
         write_page(report, arguments.html)
         common.say(f"Wrote {arguments.html}")

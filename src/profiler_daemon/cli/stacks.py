@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
             answers = [pool.submit(_of_pid, address, pid) for pid in dict.fromkeys(arguments.pid)]
         else:
             answers = [pool.submit(ask_snapshots, address, arguments.job)]
-        import profiler_daemon.report.stacks_view  # noqa: F401  It is slow to load, so it loads meanwhile.
+        import profiler_daemon.reports.stacks_view  # noqa: F401  It is slow to load, so it loads meanwhile.
 
         found = [record for each in answers for record in each.result()]
     if not found:
@@ -49,7 +49,7 @@ def _of_pid(address: str, pid: int) -> list[Record]:
 def show(found: Iterable[Record], as_json: bool) -> int:
     """Returns the exit status."""
     from profiler_daemon.hangs.model import from_record
-    from profiler_daemon.report.stacks_view import StacksView
+    from profiler_daemon.reports.stacks_view import StacksView
 
     snapshots = list(map(from_record, found))
     if not (read := sum(bool(each.processes) for each in snapshots)):

@@ -13,7 +13,7 @@ from profiler_daemon.analysis.wall_time import phase_totals, wall_time
 from profiler_daemon.causes import PARTS
 from profiler_daemon.journal.jobs import ended_record
 from profiler_daemon.places import Place
-from profiler_daemon.report.model import Report
+from profiler_daemon.reports.model import Report
 
 
 def pieces(report: Report) -> Iterator[str]:

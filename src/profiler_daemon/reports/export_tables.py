@@ -19,8 +19,8 @@ from profiler_daemon.formats.parquet import Column, Constant, Texts
 from profiler_daemon.jobs import worker_name
 from profiler_daemon.readers.files import files_in
 from profiler_daemon.readers.tables import STEPS_ENDING, VERSION
-from profiler_daemon.report.reading import read_runs
-from profiler_daemon.report.table_columns import COLUMNS
+from profiler_daemon.reports.reading import read_runs
+from profiler_daemon.reports.table_columns import COLUMNS
 
 
 def export_tables(paths: Sequence[StrPath], folder: StrPath, range_name: str | None = None) -> list[Path]:

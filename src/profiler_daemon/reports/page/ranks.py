@@ -5,7 +5,7 @@ import numpy as np
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.causes import CAUSES
 from profiler_daemon.formats.arrays import Floats, Ints
-from profiler_daemon.report.page.shrink import Json, bin_size, numbers, text
+from profiler_daemon.reports.page.shrink import Json, bin_size, numbers, text
 
 _MOST_ROWS = 96
 _MOST_COLUMNS = 200

@@ -11,10 +11,10 @@ from profiler_daemon.hangs.model import Snapshot
 from profiler_daemon.hangs.verdict import named
 from profiler_daemon.places import is_library
 from profiler_daemon.records import Record
-from profiler_daemon.report import json_view
-from profiler_daemon.report.explain import explain
-from profiler_daemon.report.findings import find_whole
-from profiler_daemon.report.model import Report
+from profiler_daemon.reports import json_view
+from profiler_daemon.reports.explain import explain
+from profiler_daemon.reports.findings import find_whole
+from profiler_daemon.reports.model import Report
 
 _MOST_GROUPS, _MOST_FRAMES, _MOST_PIDS = 20, 10, 4
 _STATES = {

@@ -12,8 +12,8 @@ import msgspec
 
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath, write_whole
-from profiler_daemon.report.model import Report
-from profiler_daemon.report.page.content import content
+from profiler_daemon.reports.model import Report
+from profiler_daemon.reports.page.content import content
 
 _MOST_BYTES = 9_500_000
 _SCRIPTS = ("common.js", "ranks.js", "steps.js", "device.js", "flame.js", "counters.js", "ops.js", "main.js")

@@ -6,7 +6,7 @@ from profiler_daemon.analysis.display_units import display_unit
 from profiler_daemon.analysis.profile import ON_CPU_SERIES, RUNNABLE_SERIES, Series
 from profiler_daemon.causes import CAUSES
 from profiler_daemon.causes.cause import Shown
-from profiler_daemon.report.page.shrink import Json, numbers, text, thinned
+from profiler_daemon.reports.page.shrink import Json, numbers, text, thinned
 
 _OPENS_WITH = 6
 _MOST_COUNTERS = 600

@@ -13,7 +13,7 @@ from profiler_daemon.formats import pprof
 from profiler_daemon.formats.stacks import Stacks
 from profiler_daemon.readers.files import files_in, read_profiles
 from profiler_daemon.records import STACK_STATES
-from profiler_daemon.report.table_columns import COLUMNS
+from profiler_daemon.reports.table_columns import COLUMNS
 
 _NAMES = {"pprof": "stacks.pb.gz", "folded": "stacks.folded"}
 

@@ -8,8 +8,8 @@ from profiler_daemon.causes.cases import Comparison
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.causes.long_runs import LongComparison
 from profiler_daemon.formats.arrays import Mask
-from profiler_daemon.report.across_ranks import find_across
-from profiler_daemon.report.shared_findings import merge_shared
+from profiler_daemon.reports.across_ranks import find_across
+from profiler_daemon.reports.shared_findings import merge_shared
 
 _LEAST_LISTED = 0.01  # Of a step. A cause that cost it less, and is no finding, is left in the remainder.
 

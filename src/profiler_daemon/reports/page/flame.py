@@ -7,7 +7,7 @@ from profiler_daemon.analysis.profile import Life
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.formats.arrays import Ints
 from profiler_daemon.places import is_library
-from profiler_daemon.report.page.shrink import Json, bin_size, text
+from profiler_daemon.reports.page.shrink import Json, bin_size, text
 
 _MOST_THREADS = 16
 _MOST_CELLS, _MOST_STEPS = 40_000, 500

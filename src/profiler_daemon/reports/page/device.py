@@ -2,7 +2,7 @@
 
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.device.model import DeviceSummary
-from profiler_daemon.report.page.shrink import Json, text
+from profiler_daemon.reports.page.shrink import Json, text
 
 _MOST_KERNELS = 15
 

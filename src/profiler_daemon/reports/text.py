@@ -13,11 +13,11 @@ from profiler_daemon.analysis.step_marks import WHOLE_TRACE
 from profiler_daemon.analysis.steps import counted
 from profiler_daemon.causes import PARTS
 from profiler_daemon.errors import printable
-from profiler_daemon.report import device_text
-from profiler_daemon.report.job_text import whole_job
-from profiler_daemon.report.lines import other_lines
-from profiler_daemon.report.model import Report
-from profiler_daemon.report.step_text import usual_step
+from profiler_daemon.reports import device_text
+from profiler_daemon.reports.job_text import whole_job
+from profiler_daemon.reports.lines import other_lines
+from profiler_daemon.reports.model import Report
+from profiler_daemon.reports.step_text import usual_step
 
 _MOST_FINDINGS = 12
 _MOST_RUNS = 8

@@ -14,10 +14,10 @@ from profiler_daemon.hangs.verdict import named
 from profiler_daemon.readers.files import batches, files_in, read_profiles
 from profiler_daemon.readers.journal import read_journal
 from profiler_daemon.records import Record
-from profiler_daemon.report.explain import explain
-from profiler_daemon.report.findings import find_all, find_whole, ranked
-from profiler_daemon.report.model import Report
-from profiler_daemon.report.table_columns import COLUMNS
+from profiler_daemon.reports.explain import explain
+from profiler_daemon.reports.findings import find_all, find_whole, ranked
+from profiler_daemon.reports.model import Report
+from profiler_daemon.reports.table_columns import COLUMNS
 
 _MOST_ASIDES = 5
 _MOST_NAMED = 6

@@ -25,7 +25,7 @@ from profiler_daemon.causes.cause import Inputs
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.formats.chrome.events import ENERGY_KEY
 from profiler_daemon.jobs import STEP, STEPPING_THREAD
-from profiler_daemon.report import caveats
+from profiler_daemon.reports import caveats
 
 _UTILIZATION = "*_utilization_ratio"
 

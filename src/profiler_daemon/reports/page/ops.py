@@ -8,7 +8,7 @@ import numpy as np
 from profiler_daemon.analysis.op_times import OpTotals
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.formats.chrome.events import ALL_THREADS, ENERGY_KEY
-from profiler_daemon.report.page.shrink import Json, numbers, text
+from profiler_daemon.reports.page.shrink import Json, numbers, text
 
 _MOST_ROWS = 3000
 _HEADINGS = {"calls": "Calls", "dur": "Total", "on_cpu_us": "On CPU", "kernel_us": "On GPU", ENERGY_KEY: "Energy"}

@@ -9,16 +9,16 @@ from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.causes import CAUSES, PARTS
 from profiler_daemon.formats.arrays import Ints
-from profiler_daemon.report.job_text import whole_job
-from profiler_daemon.report.lines import other_lines
-from profiler_daemon.report.model import Report
-from profiler_daemon.report.page.counters import counters
-from profiler_daemon.report.page.device import device_summary
-from profiler_daemon.report.page.flame import flame_graph
-from profiler_daemon.report.page.ops import op_table
-from profiler_daemon.report.page.ranks import heat_map
-from profiler_daemon.report.page.shrink import Json, bin_size, numbers, peaks, text
-from profiler_daemon.report.step_text import usual_step
+from profiler_daemon.reports.job_text import whole_job
+from profiler_daemon.reports.lines import other_lines
+from profiler_daemon.reports.model import Report
+from profiler_daemon.reports.page.counters import counters
+from profiler_daemon.reports.page.device import device_summary
+from profiler_daemon.reports.page.flame import flame_graph
+from profiler_daemon.reports.page.ops import op_table
+from profiler_daemon.reports.page.ranks import heat_map
+from profiler_daemon.reports.page.shrink import Json, bin_size, numbers, peaks, text
+from profiler_daemon.reports.step_text import usual_step
 
 _FIRST_RUNS = 8
 _MOST_RUNS = 24
