@@ -1,15 +1,18 @@
 """Which stretches of a trace are its steps."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from profiler_daemon.analysis import repeats
 from profiler_daemon.analysis.profile import IS_RANGE, Profile, Trace
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.errors import ProfilerError, closest
 from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.chrome.events import STEP_PREFIX
+from profiler_daemon.formats.chrome.run_labels import BY_DURATION, BY_NAME
 from profiler_daemon.jobs import STEP
 
 WHOLE_TRACE = "the whole trace"
@@ -32,12 +35,16 @@ def mark_steps(profile: Profile, trace: Trace, range_name: str | None) -> Marked
     ops = trace.ops
     if range_name is not None:
         ranges = ops[ops.named(trace.names, lambda name: range_name in (name, name.partition("#")[0]))]
+        if not len(ranges) and BY_NAME + range_name in trace.names:  # `run` was given a function's name.
+            return mark_steps(profile, trace, None)
         if not len(ranges):
             raise _no_such_range(profile.file, trace, range_name)
         return _of_ranges(trace, ranges, f'the ranges named "{range_name}"')
     if not len(ops):
         return _whole(trace, trace.calls or trace.kernels) if len(trace.kernels) else None
     if len(ranges := ops[ops.named(trace.names, lambda name: name.startswith(STEP_PREFIX))]):
+        if label := next((name for name in trace.names if name.startswith(BY_NAME)), None):
+            return _of_ranges(trace, ranges, f'each "{label.removeprefix(BY_NAME)}"')
         return _whole_ones(_of_ranges(trace, ranges, "ProfilerStep ranges"), np.append(ops.starts, trace.calls.starts))
     if len(updates := ops[ops.named(trace.names, lambda name: name.startswith(_OPTIMIZER))]):
         return _of_optimizer(trace, updates)
@@ -48,6 +55,8 @@ def mark_steps(profile: Profile, trace: Trace, range_name: str | None) -> Marked
         return Marked(reported, reported.column(STEP.unit).astype(np.int64), thread, "the attached job's steps")
     if cleared := _of_clearing(trace):
         return cleared
+    if BY_DURATION in trace.names and (repeated := _of_repeats(trace)):
+        return repeated
     return _whole(trace, ops)
 
 
@@ -116,6 +125,31 @@ def _of_clearing(trace: Trace) -> Marked | None:
         edges = np.append(edges, ops.ends[ops.threads == marked.thread].max())
     steps = _between(edges, marked.thread)[np.diff(np.searchsorted(passes, edges)) > 0]
     return marked._replace(steps=steps, numbers=np.arange(len(steps))) if len(steps) else None
+
+
+def _of_repeats(trace: Trace) -> Marked | None:
+    """For a job that marks no steps: its batches, else its outermost ranges, else the turns of its loop."""
+    ops = trace.ops[~trace.ops.named(trace.names, lambda name: name == BY_DURATION)]
+    is_range, is_load = ops.column(IS_RANGE) > 0, ops.named(trace.names, LOADER.match)
+    if is_range.all():
+        return None
+    thread = _busiest(ops[~is_range].outermost())
+    is_own = ops.threads == thread
+    work, loads = ops[is_own & ~is_range].outermost(), ops[is_own & is_load].outermost()
+    found = [
+        (repeats.of_batches(loads, work), "the DataLoader's batches"),
+        *(
+            (ranges, f'the ranges named "{name}"')
+            for name, ranges in repeats.by_name(ops[is_own & is_range & ~is_load], trace.names)
+        ),
+    ]
+    steps, source = next((each for each in found if repeats.holds_most(each[0], work)), (None, ""))
+    if steps is None:
+        steps, source = repeats.of_loop(work), "the ops that repeat"
+    if steps is None:
+        return None
+    steps = replace(steps, threads=np.full(len(steps), thread))
+    return Marked(steps, np.arange(len(steps)), thread, source)
 
 
 def _no_such_range(file: str, trace: Trace, name: str) -> ProfilerError:

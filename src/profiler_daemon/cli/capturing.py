@@ -70,11 +70,11 @@ def timed_request(arguments: argparse.Namespace) -> CaptureRequest:
     keys = ("duration", "steps", "start_at", "start_step", "step_multiple", "timeout")
     asked = request(arguments, **{key: getattr(arguments, key) for key in keys})
     if not DURATION.includes(asked.duration) or not TIMEOUT.includes(asked.timeout):
-        arguments.parser.error(f"--duration takes {_range(DURATION)}, and --timeout {_range(TIMEOUT)}")
+        arguments.parser.error(f"--duration takes {describe_range(DURATION)}, and --timeout {describe_range(TIMEOUT)}")
     return asked
 
 
-def _range(bounds: Bounds) -> str:
+def describe_range(bounds: Bounds) -> str:
     return f"from {format_duration(bounds.least)} to {format_duration(bounds.most)}"
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import msgpack
 
 import profiler_daemon
-from profiler_daemon.capture import run_folder
+from profiler_daemon.capture import no_capture, run_folder
 from profiler_daemon.capture.outcome import Outcome
-from profiler_daemon.capture.request import CaptureRequest
+from profiler_daemon.capture.request import DURATION, CaptureRequest
 from profiler_daemon.cli import capturing, common
 from profiler_daemon.cli.child import Child, end_like
 from profiler_daemon.client import private
@@ -22,19 +22,18 @@ from profiler_daemon.client.hook import planned
 from profiler_daemon.files import check_writable
 from profiler_daemon.records import FOREVER, SOCKET_VARIABLE
 
-_NO_STEPS = (
-    "Nothing was captured: the job imported torch, and made no step. A step ends with a torch optimizer's step(), "
-    "or with profiler_daemon.step()."
-)
-_NO_TORCH = (
-    "Nothing was captured: no process imported torch or called profiler_daemon.step(), in a Python 3.10 or later that "
-    "was started without -I, -E or -S, and with `run`'s PYTHONPATH."
-)
+_SKIP = _STEPS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--skip", metavar="N", type=common.whole, default=5, help="steps to let pass (default: 5)")
-    parser.add_argument("--steps", metavar="N", type=common.positive, default=5, help="steps to capture (default: 5)")
+    skip = f"steps to let pass (default: {_SKIP}, or 0 with --duration alone)"
+    parser.add_argument("--skip", metavar="N", type=common.whole, help=skip)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--steps", metavar="N", type=common.positive, help=f"steps to capture (default: {_STEPS})")
+    duration = "capture for this long, from when the job's model first runs. It needs no steps"
+    length.add_argument("--duration", metavar="D", type=common.duration, help=duration)
+    step = "a step is each record_function range, or call of a function, method or nn.Module class, with this name"
+    parser.add_argument("--step", metavar="NAME", type=_step_name, help=step)
     parser.add_argument("-o", "--output", metavar="DIR", default="traces", help="default: traces")
     parser.add_argument("--quiet", action="store_true", help="leave stdout to the job, and name the traces on stderr")
     capturing.add_options(parser)
@@ -42,11 +41,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", metavar="-- COMMAND", nargs=argparse.REMAINDER)
 
 
+@common.argument
+def _step_name(text: str) -> str:
+    if text.isdigit():
+        raise ValueError(f"it takes a name. For a number of steps, use --steps {text}")
+    if not text.strip() or not text.isprintable():
+        raise ValueError("it takes the name of a range, a function or a module's class")
+    return text
+
+
+def _request(arguments: argparse.Namespace) -> CaptureRequest:
+    duration, skip = arguments.duration, arguments.skip
+    if duration and not DURATION.includes(duration):
+        arguments.parser.error(f"--duration takes {capturing.describe_range(DURATION)}")
+    if skip is None:
+        skip = 0 if duration and not arguments.step else _SKIP
+    steps = None if duration else arguments.steps or _STEPS
+    return capturing.request(arguments, start_step=skip, steps=steps, duration=duration, timeout=FOREVER)
+
+
 def run(arguments: argparse.Namespace) -> int:
     command = arguments.words[arguments.words[:1] == ["--"] :]
     if not command:
         arguments.parser.error("name a command, as in: run -- python train.py")
-    request = capturing.request(arguments, start_step=arguments.skip, steps=arguments.steps, timeout=FOREVER)
+    request = _request(arguments)
     folder = Path(arguments.output)
     check_writable(folder / "trace")
     with tempfile.TemporaryDirectory(".part", ".profiler-daemon-", folder, ignore_cleanup_errors=True) as spool:
@@ -69,6 +87,7 @@ def _environment(arguments: argparse.Namespace, request: CaptureRequest, spool: 
     address = private.or_service(service)
     plan = {
         "order": request.record(),
+        "step_name": arguments.step,
         "events": request.events,
         "folder": os.path.abspath(spool),
         "socket": address if isinstance(address, str) else address.decode("latin-1"),
@@ -94,13 +113,18 @@ class _Collector(threading.Thread):
         is_last = False
         while not is_last:
             is_last = self._has_ended.wait(0.25)
-            for result in sorted(set(self._spool.glob(f"*/{planned.RESULT}")) - self._seen):
+            for result in sorted(set(self._spool.glob(f"*/{planned.RESULT}")) - self._seen, key=os.path.getmtime):
                 # The steps after a capture say how much it slowed the job.
                 self._has_ended.wait(min(result.stat().st_mtime - time.time(), 0) + planned.AFTER_TIME + 0.6)
                 self._seen.add(result)
                 self._tell(run_folder.merge_result(result, self._request, self._folder, self._arguments.gzip))
 
     def _tell(self, outcome: Outcome) -> None:
+        for earlier in self.outcomes:
+            if self._request.steps is None and earlier.pid == outcome.pid and earlier.file and outcome.file:
+                Path(earlier.file).unlink(missing_ok=True)
+                outcome.add_note(f"This replaces {earlier.file}, which was taken before the job's model ran.")
+                earlier.file = None
         self.outcomes.append(outcome)
         capturing.tell(outcome, print_path=not self._arguments.quiet)
         if self._arguments.quiet and outcome.file:
@@ -119,5 +143,5 @@ class _Collector(threading.Thread):
         if (unsupported := self._spool / planned.UNSUPPORTED).exists():
             common.say(f"No ops were captured: {unsupported.read_text()}")
         elif not self.outcomes:
-            common.say(_NO_STEPS if (self._spool / planned.HAS_TORCH).exists() else _NO_TORCH)
+            common.say(no_capture.why(self._spool, self._request, self._arguments.step))
         sys.stdout.flush()

@@ -5,16 +5,17 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from profiler_daemon.client import torch_version
 from profiler_daemon.client.hook import torch_watch
-from profiler_daemon.client.hook.capture import BUSY, Capture, Outlet, check_order
+from profiler_daemon.client.hook.capture import BUSY, Capture, Edge, Outlet, check_order
 from profiler_daemon.client.hook.daemon_client import DaemonClient
 from profiler_daemon.client.hook.meter import Meter
 from profiler_daemon.client.hook.optimizers import MainOptimizer
 from profiler_daemon.client.hook.other_profilers import OtherProfilers
+from profiler_daemon.client.hook.planned_captures import CallCapture
 from profiler_daemon.client.hook.site.import_watch import when_imported
 from profiler_daemon.client.hook.watch import Watch
 from profiler_daemon.client.job_signals import hold_exceptions, is_own
@@ -24,6 +25,8 @@ from profiler_daemon.units import SECOND
 
 if TYPE_CHECKING:
     from profiler_daemon.client.hook.session import Session
+
+T = TypeVar("T")
 
 
 class Hook:
@@ -35,6 +38,7 @@ class Hook:
         self._others: OtherProfilers | None = None
         self._step_watch: torch_watch.StepWatch | None = None
         self._inherited: list[Session] = []  # A parent's profiler, which is still on in its forked child.
+        self._step_name = ""
         self._reset()
         os.register_at_fork(after_in_child=self._reset_in_child)
         atexit.register(self._exiting)
@@ -47,7 +51,7 @@ class Hook:
         self._client: DaemonClient | None = None
         self._connect_at = 0  # When to try again to start the hook's thread.
         self._optimizers = MainOptimizer()
-        self._is_explicit = self._has_warned = self._has_begun = False
+        self._is_explicit = self._has_warned = self.has_begun = False
 
     def watch_torch(self, when_watched: Callable[[], None], when_unsupported: Callable[[str], None]) -> None:
         """Now, or when the job imports it."""
@@ -76,7 +80,7 @@ class Hook:
         for callback in list(self.on_tick):
             callback()
 
-    def take(self, order: Record, outlet: Outlet) -> None:
+    def take(self, order: Record, outlet: Outlet, kind: type[Capture] | None = None) -> None:
         ours = [capture for capture in self.captures if capture.state != "over"]
         if fault := check_order(order):
             outlet.report("done", f"There are no ops, since {fault}. Give the job and the daemon the same version.")
@@ -85,10 +89,34 @@ class Hook:
         elif "id" in order and not ours and self._others and self._others.is_one_on:
             outlet.report("busy", BUSY)
         else:
-            self.captures.append(Capture(order, self.meter, lambda: self._others, outlet))
+            if self._step_name:
+                order, kind = order | {"step_name": self._step_name}, CallCapture
+            self.captures.append((kind or Capture)(order, self.meter, lambda: self._others, outlet))
+
+    def step_by_name(self, name: str) -> None:
+        """From now on only `at_call` makes steps."""
+        self._step_name = name
+
+    def at_call(self, edge: Edge) -> None:
+        """At each end of a named step."""
+        captures = self.captures[:]
+        self.attempt(self.meter.mark, any(capture.session for capture in captures), edge == "end")
+        self._tend_boundary(captures, edge)
+
+    def attempt(self, action: Callable[..., T], *arguments: object) -> T | None:
+        """As `guarded`, for what is too frequent for that, and calls only our own code and C."""
+        try:
+            return action(*arguments)
+        except Exception as error:
+            if not is_own(error):
+                raise
+            self._failed(error)
+            return None
 
     def _stepped(self, optimizer: Any) -> None:
         """With None for a call of `step`."""
+        if self._step_name:
+            return
         try:
             if optimizer is None:
                 was_explicit, self._is_explicit = self._is_explicit, True
@@ -103,14 +131,17 @@ class Hook:
                 raise
             self._failed(error)
             return
-        needs_client = not self._client and self.meter.last_time >= self._connect_at
-        if not self._has_begun or needs_client or (captures and any(capture.is_due for capture in captures)):
-            self.guarded(self.at_boundary)
+        self._tend_boundary(captures)
 
-    def at_boundary(self) -> None:
+    def _tend_boundary(self, captures: Sequence[Capture], edge: Edge | None = None) -> None:
+        needs_client = not self._client and self.meter.last_time >= self._connect_at
+        if not self.has_begun or needs_client or (captures and any(capture.is_due for capture in captures)):
+            self.guarded(lambda: self.at_boundary(edge))
+
+    def at_boundary(self, edge: Edge | None = None) -> None:
         """Between two steps, or before the first."""
-        if not self._has_begun:
-            self._has_begun = True
+        if not self.has_begun:
+            self.has_begun = True
             for callback in self.on_first_step:
                 callback()
             self._run_exit_handler_in_multiprocessing()
@@ -118,7 +149,7 @@ class Hook:
                 self.meter.restart()
         self.guarded(self.connect)
         capture = next((capture for capture in list(self.captures) if capture.state != "over"), None)
-        if capture and capture.at_boundary():
+        if capture and capture.at_boundary(edge):
             self.meter.restart()
 
     def _run_exit_handler_in_multiprocessing(self) -> None:
@@ -149,7 +180,7 @@ class Hook:
     @hold_exceptions
     def _exiting(self) -> None:
         for capture in list(self.captures):
-            self.guarded(functools.partial(capture.end_at_exit, f"The job ended after {self.meter.count} steps."))
+            self.guarded(capture.end_at_exit)
         self.guarded(self._tick)
         if self._client and self.meter.count:
             self.guarded(self._client.finish)

@@ -36,6 +36,8 @@ _DEVICE_TIMEOUT = 10.0  # Seconds that a stop waits for the job's kernels. One t
 _REQUIRED = {"duration": int, "timeout": int, "activities": list, "options": list}
 _OPTIONAL = ("steps", "start_at", "start_step", "step_multiple", "stack_rate")
 
+Edge = Literal["start", "end"]  # Of a step that does not begin where the one before it ended.
+
 
 class Outlet(Protocol):
     """Where a capture's progress and results go."""
@@ -79,6 +81,7 @@ class Capture:
         self._due = self._ordered + max(0, (order.get("start_at") or 0) - time.time_ns())
         self._started = self._first_step = self._pause = self._compiled = 0
         self._thread: int | None = None  # The one that the profiler belongs to.
+        self._is_shared = False  # It profiles all threads, and any of them may stop it.
         self._has_helper = self._is_unwanted = self._is_displaced = self._is_stop_pending = False
         self._is_mid_step = False  # The job has cut it short, and did not stall.
         self._ending, self._over = threading.Event(), threading.Event()
@@ -91,20 +94,21 @@ class Capture:
         """Whether `at_boundary` may have something to do. A warm-up begins a step early."""
         return self.state != "waiting" or self._meter.count + 1 >= (self.order.get("start_step") or 0)
 
-    def at_boundary(self) -> bool:
+    def at_boundary(self, edge: Edge | None = None) -> bool:
         """From the stepping thread. Returns whether it paused the job."""
-        if self._thread not in (None, threading.get_ident()) or not self._lock.acquire(blocking=False):
+        may_act = self._is_shared or self._thread in (None, threading.get_ident())
+        if not may_act or not self._lock.acquire(blocking=False):
             return False
         try:
             before, state = clock.now(), self.state
-            self._guarded(self._advance)
+            self._guarded(lambda: self._advance(edge))
             if self.state != state:
                 self._pause += clock.now() - before
             return self.state != state
         finally:
             self._lock.release()
 
-    def _advance(self) -> None:
+    def _advance(self, edge: Edge | None) -> None:
         order, count = self.order, self._meter.count
         if self.state == "waiting" and clock.now() >= self._due:
             self._begin(count)
@@ -112,7 +116,7 @@ class Capture:
             return
         elif self._find_obstacle(self._is_displaced):
             if self.state == "running" and not self._ending.is_set():
-                self.session.begin_step(count)
+                self._mark(count, edge)
         elif self._ending.is_set():
             self._finish()
         elif self.state == "warming":
@@ -120,7 +124,11 @@ class Capture:
         elif count - self._first_step >= steps if (steps := order.get("steps")) else self._is_time_up():
             self._finish()
         else:
-            self.session.begin_step(count)
+            self._mark(count, edge)
+
+    def _mark(self, count: int, edge: Edge | None) -> None:
+        assert self.session is not None
+        self.session.begin_step(count)
 
     def _is_time_up(self) -> bool:
         return bool(clock.now() - self._started >= self.order["duration"])
@@ -149,8 +157,6 @@ class Capture:
             if obstacle == _OWN_PROFILER and not self.is_planned:
                 self._conclude("busy", BUSY)
             return
-        from profiler_daemon.client.hook.session import Session
-
         if wanted is not None and first > wanted:
             why = f"At step {wanted} {self._obstacle.partition('. ')[0]}" if self._obstacle else ""
             self._note = f"{why or f'Step {wanted} had passed'}, so it starts at step {first}. "
@@ -158,19 +164,27 @@ class Capture:
         self._thread, self._started, self.state = threading.get_ident(), clock.now(), "warming"
         self.outlet.hand_over_records(self._meter.recent_steps())
         self.outlet.report("running")
-        self.session = Session(self.order, others)
+        self.session = self._new_session(others)
         if not warm_up:
             self._start(count)
+
+    def _new_session(self, others: OtherProfilers) -> "Session":
+        from profiler_daemon.client.hook.session import Session
+
+        return Session(self.order, others)
 
     def _start(self, count: int) -> None:
         assert self.session is not None
         self.session.start()
         self._started, self._first_step, self.state = clock.now(), count, "running"
-        self.session.begin_step(count)
+        self._started_now(count)
+
+    def _started_now(self, count: int) -> None:
+        self._mark(count, None)
 
     def _finish(self) -> None:
         assert self.session is not None
-        before, self.state = clock.now(), "saving"
+        before, self._thread, self.state = clock.now(), threading.get_ident(), "saving"
         try:
             if not self._is_unwanted:
                 self.outlet.report("saving")
@@ -225,15 +239,18 @@ class Capture:
             self._is_displaced = True
             self._give_up("Its thread holds the ops, and does not answer.")
 
-    def end_at_exit(self, note: str) -> None:
+    def end_at_exit(self, note: str = "") -> None:
         if self.state != "over":
-            self._end_now(note)
+            self._end_now(note or self.exit_note())
+
+    def exit_note(self) -> str:
+        return f"The job ended after {self._meter.count} steps."
 
     def _end_now(self, note: str) -> None:
         if not self._ending.is_set():
             self._note, self._is_mid_step = f"{self._note}{note} ", True
         self._end_soon()
-        if self._thread == threading.get_ident():
+        if self._thread == threading.get_ident() and not self._is_shared:
             self._is_displaced = False
             self.at_boundary()
         elif self.state in ("warming", "running") and not self._is_displaced:
@@ -361,10 +378,13 @@ class Capture:
     def _await_stop(self) -> bool:
         """For a second. The main thread can be asked to stop it between two bytecodes, and another at its next step."""
         stop, deadline = without_dynamo(self._stop_between_bytecodes), clock.now() + SECOND
+        asks_main = self._thread == threading.main_thread().ident != threading.get_ident()
         while self.state in ("warming", "running") and clock.now() < deadline:
-            if self._thread == threading.main_thread().ident and not self._is_stop_pending:
+            if asks_main and not self._is_stop_pending:
                 self._is_stop_pending = True
                 main_thread.call_soon(stop)
+            elif self._is_shared:
+                self.at_boundary()
             self._over.wait(0.05)
         return self.state not in ("warming", "running")
 

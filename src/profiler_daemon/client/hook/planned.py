@@ -1,5 +1,6 @@
 """The capture that `profiler-daemon run` has planned, through the environment, for each process that steps."""
 
+import atexit
 import contextlib
 import json
 import os
@@ -12,7 +13,10 @@ from typing import TYPE_CHECKING, Any
 from profiler_daemon import records
 from profiler_daemon.client.hook.attachment import Hook, hook
 from profiler_daemon.client.hook.first_forward import at_first_forward
+from profiler_daemon.client.hook.named_steps import NamedSteps
+from profiler_daemon.client.hook.planned_captures import TimedCapture
 from profiler_daemon.client.hook.stacks import Stacks
+from profiler_daemon.client.hook.work_start import WorkStart
 from profiler_daemon.client.identity import own_identity
 from profiler_daemon.client.job_signals import hold_exceptions
 from profiler_daemon.client.steps_around import MOST_STEPS, StepsAround
@@ -31,6 +35,7 @@ STEPS_AFTER = "steps-after"  # More records, which come up to AFTER_TIME seconds
 AFTER_TIME = 2.0
 # In `run`'s own folder, for all processes: there is a torch that is supported; why one is not.
 HAS_TORCH, UNSUPPORTED = "has-torch", "unsupported"
+NO_NAMED_STEP = "no-named-step-"  # And a pid. What a process knows of a name that made no step.
 
 
 @hold_exceptions
@@ -41,16 +46,46 @@ def install(text: str) -> None:
         ours = hook(
             lambda made: _torch_is_watched(made, plan), lambda reason: _leave(folder / UNSUPPORTED, reason.encode())
         )
-        ours.on_first_step.append(lambda: ours.take(plan["order"], _FolderOutlet(plan, ours)))
+        ours.on_first_step.append(lambda: _take(ours, plan))
     except Exception as error:
         warn_quietly(f"cannot attach to this Python: {describe(error)}")
+
+
+def _take(ours: Hook, plan: dict[str, Any]) -> None:
+    ours.take(plan["order"], _FolderOutlet(plan, ours), TimedCapture if _is_timed(plan) else None)
+
+
+def _is_timed(plan: dict[str, Any]) -> bool:
+    """Whether the capture waits for no step."""
+    return not plan.get("step_name") and "steps" not in plan["order"] and plan["order"]["start_step"] == 0
 
 
 def _torch_is_watched(ours: Hook, plan: dict[str, Any]) -> None:
     _leave(Path(plan["folder"], HAS_TORCH), b"")
     ours.watch.start()
-    if plan["order"]["start_step"] == 0:
+    if name := plan.get("step_name"):
+        steps = NamedSteps(name, ours)
+        atexit.register(ours.guarded, lambda: _leave_why_no_step(steps, Path(plan["folder"])))
+    elif _is_timed(plan):
+        WorkStart(lambda is_sure: ours.guarded(lambda: _begin_timed(ours, plan, is_sure)))
+    elif plan["order"]["start_step"] == 0:
         at_first_forward(lambda: None if ours.meter.count else ours.guarded(ours.at_boundary))
+
+
+def _begin_timed(ours: Hook, plan: dict[str, Any], is_sure: bool) -> None:
+    """A capture that began on a guess gives way to one that begins with the model."""
+    if ours.meter.count:
+        return
+    if is_sure and ours.has_begun:
+        for capture in list(ours.captures):
+            capture.end_at_exit("It began before the job's model ran.")
+        _take(ours, plan)
+    ours.at_boundary()
+
+
+def _leave_why_no_step(steps: NamedSteps, folder: Path) -> None:
+    if why := steps.why_none():
+        _leave(folder / f"{NO_NAMED_STEP}{os.getpid()}", json.dumps(why).encode())
 
 
 def _leave(path: Path, data: bytes) -> None:

@@ -37,7 +37,7 @@ class Session:
         self.activities = devices.activities_for(order["activities"], may_use_devices=all_threads is None)
         self.marks: dict[str, list[int]] = {}
         self.notes: list[str] = []
-        self._others = others
+        self._others, self._has_all_threads = others, all_threads is not None
         self._options: dict[str, Any] = dict.fromkeys(order["options"], True)
         self._is_started = self._has_steps = False
         if missing := devices.left_out(order["activities"], self.activities):
@@ -64,6 +64,13 @@ class Session:
         self._has_steps = True
         _mark(f"{step_ranges.STEP_MARK}{number}")
 
+    def end_step(self, number: int) -> None:
+        """Only if the next does not begin here."""
+        _mark(f"{step_ranges.STEP_END_MARK}{number}")
+
+    def label(self, text: str) -> None:
+        _mark(text)
+
     def stop(self, device_timeout: float, is_mid_step: bool = False) -> None:
         """With `is_mid_step`, what followed the last whole step is not drawn as a step."""
         if not self._is_started:  # torch has no way back from a warm-up but through a start.
@@ -71,7 +78,7 @@ class Session:
         try:
             if self._has_steps:
                 _mark(step_ranges.EARLY_END_MARK if is_mid_step else step_ranges.END_MARK)
-            if "experimental_config" not in self._options:  # Another thread's range could be ending by itself.
+            if not self._has_all_threads:  # Another thread's range could be ending by itself.
                 _end_open_ranges()
             self.marks.update([put_marks()])
             if not devices.wait_for_kernels(self.activities, device_timeout):
@@ -102,7 +109,9 @@ class Session:
     def silence_in_child(self) -> None:
         """A forked DataLoader worker would go on recording for its whole life. A real stop takes as long as a save."""
         torch.autograd.profiler._run_on_profiler_stop()  # type: ignore[no-untyped-call]
-        if not _autograd._profiler_enabled():  # It was warming up, or another thread forked.
+        if (
+            not self._has_all_threads and not _autograd._profiler_enabled()
+        ):  # It was warming up, or another thread forked.
             return
         _autograd._enable_record_function(False)
         if "with_stack" in self._options:
@@ -113,7 +122,8 @@ class Session:
 
     def stop_in_child(self) -> None:
         """Before the child starts a profiler of its own."""
-        if _autograd._profiler_enabled():
+        if _autograd._profiler_enabled() or (self._has_all_threads and self._is_started):
+            self._is_started = False
             _end_open_ranges()
             _autograd._disable_profiler()
         _autograd._enable_record_function(True)

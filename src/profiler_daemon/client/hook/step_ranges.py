@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import BinaryIO
 
+from profiler_daemon.formats.chrome.run_labels import BY_NAME
 from profiler_daemon.records import MARK_PREFIX
 
 STEP_MARK = f"{MARK_PREFIX} step "  # And its number.
+STEP_END_MARK = f"{MARK_PREFIX} end of step "  # And its number. Only where steps are calls, with time between them.
 END_MARK, EARLY_END_MARK = f"{MARK_PREFIX} end of steps", f"{MARK_PREFIX} end within a step"
 
 _STEP = b"ProfilerStep#"
@@ -65,11 +67,16 @@ def _changes(ranges: list[_Range]) -> Iterator[tuple[_Range, bytes, list[tuple[i
     last = next((each for each in ranges if each.name in (END_MARK.encode(), EARLY_END_MARK.encode())), None)
     if last is None:
         return
-    ranges = sorted((each for each in ranges if each.thread == last.thread), key=lambda each: each.start)
+    ranges = sorted(ranges, key=lambda each: each.start)
     marks = [each for each in ranges if each.name.startswith(STEP_MARK.encode())]
-    others = [each for each in ranges if not each.name.startswith(MARK_PREFIX.encode())]
     if not marks:
         return
+    if any(each.name.startswith(BY_NAME.encode()) for each in ranges):
+        yield from _calls(ranges, marks, last)
+        return
+    thread = marks[-1].thread
+    marks = [each for each in marks if each.thread == thread]
+    others = [each for each in ranges if each.thread == thread and not each.name.startswith(MARK_PREFIX.encode())]
     # A range that was open at the stop ends with the last step. Before 2.6, torch may give it no length.
     ends = [last.start if each.end == each.start else min(each.end, last.start) for each in others]
     edges = _edges([*(mark.start for mark in marks), last.start], others, ends)
@@ -82,6 +89,24 @@ def _changes(ranges: list[_Range]) -> Iterator[tuple[_Range, bytes, list[tuple[i
         name = b"The job's " + each.name if each.name.startswith(_STEP) else each.name
         if end > each.start and (inside or end != each.end or name != each.name):
             yield each, name, list(itertools.pairwise([each.start, *inside, end]))
+
+
+def _calls(
+    ranges: list[_Range], marks: list[_Range], last: _Range
+) -> Iterator[tuple[_Range, bytes, list[tuple[int, int]]]]:
+    """Steps with a mark at each end. They lie inside the job's ranges or around them, so none of those is cut."""
+    ends = {each.name: each.start for each in ranges if each.name.startswith(STEP_END_MARK.encode())}
+    for mark in marks:
+        number = mark.name.removeprefix(STEP_MARK.encode())
+        end = ends.get(STEP_END_MARK.encode() + number)
+        yield (
+            mark,
+            (_STEP if end or len(marks) == 1 else b"Unfinished step ") + number,
+            [(mark.start, end or last.start)],
+        )
+    for each in ranges:
+        if each.name.startswith(_STEP):
+            yield each, b"The job's " + each.name, [(each.start, each.end)]
 
 
 def _edges(marked: list[int], ranges: list[_Range], ends: list[int]) -> list[int]:

@@ -26,7 +26,7 @@ class Watch:
 
     def start(self) -> None:
         """If there may be a daemon to tell, and this may be a process that trains. It can be called again."""
-        if self._reader or self._starts >= _MOST_STARTS or not (self._meter.count or _may_train()):
+        if self._reader or self._starts >= _MOST_STARTS or not (self._meter.count or may_train()):
             return
         if os.path.exists(path := service_path()) and self._lock.acquire(blocking=False):
             self._starts += 1
@@ -55,7 +55,7 @@ class Watch:
             self._reader = None
 
 
-def _may_train() -> bool:
+def may_train() -> bool:
     """A spawned worker runs the job's script again. A rank that multiprocessing started is watched once it steps."""
     multiprocessing = sys.modules.get("multiprocessing.process")
     if multiprocessing and (
