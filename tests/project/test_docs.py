@@ -1,21 +1,16 @@
+"""The manual's Python and YAML examples, and its links."""
+
 import re
-from pathlib import Path
 
 import pytest
 
 from profiler_daemon.collectors.base import Roots, Sheet
 from profiler_daemon.config import loader
 from profiler_daemon.config.schema import Settings
-from support import ROOT, needs_perf, wait_for
+from support import needs_perf, wait_for
 from support.jobs import running
+from support.manual import PAGES, blocks, name_of, prose
 from support.merged import Trace
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
 
 EXAMPLES = [*blocks("README.md", "python"), *blocks("docs/python.md", "python")]
 
@@ -60,13 +55,18 @@ def test_the_yaml_examples_are_valid(tmp_path):
         assert loader.load(tmp_path / "a.yaml") != Settings()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_manual_mentions_every_public_name():
-    manual = "\n".join(page.read_text() for page in PAGES)
-    lines = Path(__file__).with_name("surface.txt").read_text().splitlines()
-    assert [line for line in lines if re.findall(r"[\w-]+", line)[-1] not in manual] == []
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall("(?m)^#+ (.*)", prose(page))}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_to_a_section_name_a_heading(page):
+    links = re.findall(r"\]\((?!https:)([^)#]*)#([^)]+)", page.read_text())
+    assert [(file, name) for file, name in links if name not in anchors(page.parent / (file or page.name))] == []
