@@ -1,6 +1,7 @@
 """Hearing of a job's first forward passes. No step ends before the first, so the first step is taken to begin there."""
 
 import sys
+import threading
 from collections.abc import Callable
 
 from profiler_daemon.client.hook.dynamo import never_compiled, without_dynamo
@@ -63,11 +64,11 @@ def at_each_compilation(edge: str, action: Callable[[], object]) -> None:
 
 def at_first_forward(action: Callable[[], None]) -> None:
     """Calls `action` once, before the first module runs or the first function is compiled."""
-    waiting = [action]
+    first = threading.Lock()  # Never released.
 
     def begin() -> bool:
-        if waiting:
-            waiting.pop()()
+        if first.acquire(blocking=False):
+            action()
         return True
 
     before_forwards(begin)

@@ -1,5 +1,6 @@
 """The captures of `run --step` and `run --duration`, whose jobs may have no optimizer and may work on any thread."""
 
+import contextlib
 import os
 import threading
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from profiler_daemon import clock
 from profiler_daemon.client.hook import devices
 from profiler_daemon.client.hook.capture import Capture, Edge
 from profiler_daemon.client.hook.dynamo import is_any_compiling
+from profiler_daemon.client.hook.memory_room import MemoryRoom
 from profiler_daemon.client.hook.other_profilers import OtherProfilers
 from profiler_daemon.formats.chrome.run_labels import BY_DURATION, BY_NAME
 from profiler_daemon.units import MILLISECOND, MINUTE, SECOND, format_duration
@@ -18,12 +20,31 @@ if TYPE_CHECKING:
 _OF_ONE_THREAD = {"with_stack", "profile_memory"}  # Options that a profiler of all threads does not serve.
 _LOOK_PERIOD = 50 * MILLISECOND
 _LONGEST_FIRST_COMPILATION = 5 * MINUTE
-_LONGEST_START = 10.0  # Seconds.
+# Seconds that other threads wait while a profiler starts, which takes one or two. A pool would do its work meanwhile.
+LONGEST_START = 10.0
 _MANY_THREADS = "Its steps ran on several threads. The trace has them all, and a report those of the busiest. "
 _owned = threading.local()
 
 
 class _AnyThreadCapture(Capture):
+    _room: MemoryRoom | None = None
+
+    def tend(self) -> float:
+        if self.state == "running" and not self._ending.is_set():
+            with contextlib.suppress(OSError, ValueError):
+                self._room = self._room or MemoryRoom()
+                if self._room.is_short():
+                    self._note += "It ended early, since a longer trace might not fit in memory. "
+                    self._is_mid_step = True
+                    self._ending.set()
+                    if not self.order.get("step_name"):  # Otherwise the end of the call stops it.
+                        self._help(self._stop_now)
+        return super().tend()
+
+    def _stop_now(self) -> None:
+        while not self._await_stop():
+            self._give_up("Its thread holds the ops, and does not answer.")
+
     def _new_session(self, others: OtherProfilers) -> "Session":
         """Of all threads if that loses nothing, since any thread can stop it, also while the job's is idle or gone."""
         from profiler_daemon.client.hook.session import Session, all_threads_config
@@ -61,9 +82,8 @@ class CallCapture(_AnyThreadCapture):
         self._is_prepared = threading.Event()
 
     def await_start(self) -> None:
-        """A profiler takes a second or two to start. A pool's other threads would do all the work meanwhile."""
         if self.state == "warming" and self._thread != threading.get_ident():
-            self._is_prepared.wait(_LONGEST_START)
+            self._is_prepared.wait(LONGEST_START)
             self._is_prepared.set()
 
     def _begin(self, count: int) -> None:
@@ -137,8 +157,7 @@ class TimedCapture(_AnyThreadCapture):
             return
         self._is_mid_step = True
         self._ending.set()
-        while not self._await_stop():
-            self._give_up("Its thread holds the ops, and does not answer.")
+        self._stop_now()
 
     def exit_note(self) -> str:
         if self._meter.count or self.state != "running":

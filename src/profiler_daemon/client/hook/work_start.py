@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from profiler_daemon.client.hook.first_forward import at_each_compilation, before_forwards, when_building
+from profiler_daemon.client.hook.planned_captures import LONGEST_START
 from profiler_daemon.client.hook.watch import may_train
 from profiler_daemon.jobs import OWN_THREADS
 
@@ -25,7 +26,7 @@ class WorkStart:
 
     def __init__(self, begin: Callable[[bool], None]) -> None:
         self._begin = begin
-        self._waiting = [True]  # Of threads that race, one pops it.
+        self._first, self._has_begun = threading.Lock(), threading.Event()  # The lock is never released.
         self._has_model = False
         self._set_up_calls = 0
         before_forwards(self._before_forward)
@@ -47,8 +48,13 @@ class WorkStart:
 
     def _model_runs(self) -> None:
         self._has_model = True
-        if self._waiting and self._waiting.pop():
-            self._begin(True)
+        try:
+            if self._first.acquire(blocking=False):
+                self._begin(True)
+            else:
+                self._has_begun.wait(LONGEST_START)
+        finally:
+            self._has_begun.set()
 
     def _await_computing(self) -> None:
         busy = 0
