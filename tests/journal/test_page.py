@@ -1,13 +1,10 @@
 """The page of a whole run, in a real browser."""
 
-import pytest
-
 from profiler_daemon.reports.page import write_page
-from support import needs_program
-from support.browser import chromium, report_page
+from support.browser import bands, chart, chromium, in_chromium, report_page
 from support.lives import made_up, report_of, stored
 
-pytestmark = [pytest.mark.system, needs_program("chromium", "chromium")]
+pytestmark = in_chromium
 
 
 def test_it_shows_the_job_its_leak_its_slow_stretch_and_its_stacks(tmp_path):
@@ -18,3 +15,18 @@ def test_it_shows_the_job_its_leak_its_slow_stretch_and_its_stacks(tmp_path):
         assert [each.split(" ")[0] for each in page.locator("#findings h3").all_inner_texts()] == ["Memory", "Sleeping"]
         page.locator("#findings article").nth(1).click()
         assert "poll_scheduler" in page.inner_text("#flame")
+        assert bands(page, "steps") == [[999.5, 1499.5]]
+
+        page.click("#view .reset")
+        asleep = chart(page, "steps", "data.find(part => part.name == 'Asleep in a call')")
+        bars = zip(asleep["x"], asleep["width"], asleep["y"], strict=True)
+        assert [(middle, width) for middle, width, ms in bars if ms > 40] == [(1249.5, 500)]
+        assert sum(asleep["width"]) == 9000
+
+        page.locator("#flame .boxes button").first.press("ArrowDown")
+        assert page.inner_text("#flame .readout").startswith("_call_impl (")
+        page.keyboard.press("ArrowRight")
+        page.keyboard.press("Enter")
+        assert page.inner_text(":focus") == page.inner_text("#flame .boxes") == "poll_scheduler"
+        page.click("#view .reset")
+        assert page.locator("#flame .boxes button").count() == 3

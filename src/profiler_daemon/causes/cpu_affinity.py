@@ -19,7 +19,7 @@ _OWN_QUEUE = 0.7  # Of its CPUs' time while the stepping thread waited: what the
 
 
 class CpuAffinity(Cause):
-    name, title, colour = "cpu_affinity", "Pinned to too few CPUs", "#f08c00"
+    name, title, colour = "cpu_affinity", "Pinned to too few CPUs", "#ffb8a0"
     steady_share = 0.15
     place_parts = (RUNNABLE,)
     columns = {name: name for name in ("pinned_workers", "pinned_cpus", "idle_cpus")}

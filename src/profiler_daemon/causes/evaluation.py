@@ -18,7 +18,7 @@ from profiler_daemon.formats.arrays import Floats
 
 
 class Evaluation(Cause):
-    name, title, colour = "evaluation", "Evaluation", "#1098ad"
+    name, title, colour = "evaluation", "Evaluation", "#66d9e8"
     steady_share = 0.2
     is_on_cpu = True
 

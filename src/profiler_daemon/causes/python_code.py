@@ -24,7 +24,7 @@ _NOT_PYTHONS = re.compile(
 
 
 class PythonCode(Cause):
-    name, title, colour = "python_code", "Python code", "#f59f00"
+    name, title, colour = "python_code", "Python code", "#c9a66b"
     steady_share = 0.2
     is_on_cpu = True
     place_parts = (IN_PYTHON,)

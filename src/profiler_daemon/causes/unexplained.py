@@ -44,7 +44,7 @@ _LEAST_NAMED = 0.15  # Of the unexplained time, for one way in which it went.
 
 
 class Unexplained(Cause):
-    name, title, colour = "unexplained", "Unexplained", "#6b7480"
+    name, title, colour = "unexplained", "Unexplained", "#1b2a78"
     is_part, is_noisy = False, True
     op_parts, place_parts = ("blocked",), ("blocked", "on_cpu")
 

@@ -13,6 +13,9 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+// What stands between backticks becomes a code element.
+const withCode = text => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? element("code", {}, piece) : piece));
+
 function coloured(made, colour) {
   made.style.setProperty("--colour", colour);
   return made;
@@ -36,7 +39,7 @@ function duration(us) {
 }
 
 function say(section, ...sentences) {
-  find(`${section} .caption`).textContent = sentences.filter(Boolean).join(" ");
+  find(`${section} .caption`).replaceChildren(...withCode(sentences.filter(Boolean).join(" ")));
 }
 
 // Shows either the section's body or the sentence that says why it has none.
@@ -62,27 +65,4 @@ function draw(chart, traces, layout, listeners = {}) {
     chart.removeAllListeners(event);
     chart.on(event, listener);
   }
-}
-
-// The listeners of a chart that redraws itself for the range dragged over, or for null after a double click.
-const zooming = redraw => ({
-  plotly_relayout: change => {
-    const key = Object.keys(change).find(name => /^xaxis\d*\.range\[0]$/.test(name));
-    const range = key && [change[key], change[key.replace("[0]", "[1]")]];
-    if (range && range[1] !== undefined) redraw(range);
-  },
-  plotly_doubleclick: () => redraw(null),
-});
-
-// The stretches of a run's slow steps, as bands behind a chart. `place` gives a span's two ends.
-function bands(run, place) {
-  const spans = report.findings
-    .filter(finding => finding.run === run.id)
-    .flatMap(finding => finding.spans.map(span => [place(span), colourOf(finding.cause)]));
-  // Several causes may share their steps: the largest gives the colour.
-  const distinct = new Map(spans.slice(0, 200).reverse().map(span => [String(span[0]), span]));
-  return [...distinct.values()].map(([[x0, x1], colour]) => ({
-    type: "rect", layer: "below", xref: "x", yref: "paper", x0, x1, y0: 0, y1: 1,
-    fillcolor: colour, opacity: 0.09, line: { width: 1, color: colour },
-  }));
 }

@@ -1,11 +1,15 @@
 """The timeline's counters, and which of them it opens with."""
 
+from collections import Counter
+
 import numpy as np
 
 from profiler_daemon.analysis.display_units import display_unit
-from profiler_daemon.analysis.profile import ON_CPU_SERIES, RUNNABLE_SERIES, Series
+from profiler_daemon.analysis.profile import ON_CPU_SERIES, RUNNABLE_SERIES, Owner, Role, Series
+from profiler_daemon.analysis.run import Run
 from profiler_daemon.causes import CAUSES
 from profiler_daemon.causes.cause import Shown
+from profiler_daemon.reports.page.series_ends import CHILD_ROLES, series_ends
 from profiler_daemon.reports.page.shrink import Json, numbers, text, thinned
 
 _OPENS_WITH = 6
@@ -25,11 +29,12 @@ _USUAL = (
 )
 
 
-def counters(every: list[Series], causes: list[str], start: float, share: float) -> Json:
-    drawn = [counter for counter in every if np.isfinite(counter.values).any()]
+def counters(run: Run, causes: list[str], start: float, end: float, share: float) -> Json:
+    drawn = [counter for counter in run.series if np.isfinite(counter.values).any()]
     order = _by_interest(drawn, causes)[: max(_OPENS_WITH, int(_MOST_COUNTERS * share))]
     first = order[:_OPENS_WITH]
     each = int(np.clip(_POINTS_IN_ALL * share // max(1, len(order)), 40, _POINTS_IN_ONE))
+    ends, keys = series_ends(drawn, end), _keys(drawn)
     tracks = []
     for place in sorted(order):
         counter = drawn[place]
@@ -38,15 +43,35 @@ def counters(every: list[Series], causes: list[str], start: float, share: float)
         kept = thinned(counter.times, counter.values, most)
         tracks.append(
             {
-                "group": text(counter.owner.title, 120),
+                "key": text(keys[place]),
+                "group": text(_owner_title(counter.owner, run), 120),
                 "title": text(f"{counter.title} ({unit})", 120),
                 "isShown": place in first,
                 "isThinned": len(kept) < len(counter.values),
                 "times": numbers(counter.times[kept] - start, 1),
+                "end": round(ends[place] - start),
                 "values": numbers(counter.values[kept] * scale, 4),
             }
         )
     return {"count": len(drawn), "tracks": tracks}
+
+
+def _owner_title(owner: Owner, run: Run) -> str:
+    """Workers have one name, so only the pid tells them apart."""
+    is_other_process = owner.role in CHILD_ROLES or (owner.role is Role.JOB and owner.pid != run.identity.pid)
+    if not is_other_process or owner.pid is None or owner.name == f"pid {owner.pid}":
+        return owner.title
+    return f"{owner.title}, pid {owner.pid}"
+
+
+def _keys(drawn: list[Series]) -> list[str]:
+    """Names by which another rank's counters are known as the same, though its host, pids and GPU differ."""
+    seen, keys = Counter[str](), []
+    for series in drawn:
+        kind = f"{series.owner.role.value} {series.owner.is_own} {series.title} {series.unit}"
+        seen[kind] += 1
+        keys.append(f"{kind} {seen[kind]}")
+    return keys
 
 
 def _by_interest(drawn: list[Series], causes: list[str]) -> list[int]:

@@ -5,11 +5,12 @@ from profiler_daemon.analysis.device.model import DeviceSummary
 from profiler_daemon.reports.page.shrink import Json, text
 
 _MOST_KERNELS = 15
+_LONGEST_NAME = 2000  # Templated kernels may differ only far into their names.
 
 
 def device_summary(device: DeviceSummary, steps: int) -> Json:
     def row(name: str, calls: int, total_us: float, last: str) -> list[object]:
-        return [text(name), f"{round(calls / steps, 1):,g}", total_us / steps, text(last)]
+        return [text(name, _LONGEST_NAME), f"{round(calls / steps, 1):,g}", total_us / steps, text(last)]
 
     return {
         "busy": device.busy_share,

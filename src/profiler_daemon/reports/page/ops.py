@@ -11,6 +11,7 @@ from profiler_daemon.formats.chrome.events import ALL_THREADS, ENERGY_KEY
 from profiler_daemon.reports.page.shrink import Json, numbers, text
 
 _MOST_ROWS = 3000
+_LONGEST_NAME = 600
 _HEADINGS = {"calls": "Calls", "dur": "Total", "on_cpu_us": "On CPU", "kernel_us": "On GPU", ENERGY_KEY: "Energy"}
 _TRIES = {"cache-misses": "cache-references", "branch-misses": "branch-instructions"}
 
@@ -33,7 +34,8 @@ def op_table(ops: OpTotals, share: float) -> Json:
     columns.sort(key=lambda column: column.is_all_threads)
     return {
         "count": len(ops.names),
-        "names": [text(ops.names[row]) for row in rows],
+        "names": [text(ops.names[row], _LONGEST_NAME) for row in rows],
+        "hasOnCpu": "on_cpu_us" in keys,
         "sortBy": keys.index("dur") if "dur" in keys else None,
         "columns": [
             {

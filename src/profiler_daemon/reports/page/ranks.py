@@ -33,8 +33,10 @@ def heat_map(runs: list[Run], scale: float) -> Json | None:
     return {
         "runsInCell": height,
         "stepsInCell": width,
-        "rows": [_tick(runs[place]) for place in order[::height]],
+        "rows": [short_label(runs[place]) for place in order[::height]],
+        "firstRuns": order[::height],
         "columns": steps[::width].tolist(),
+        "lastStep": int(steps[-1]),
         "times": [numbers(row, 4) for row in times],
         "ratios": _ratios(runs, times, owners),
         "runs": owners.tolist(),
@@ -55,7 +57,7 @@ def _ratios(runs: list[Run], times: Floats, owners: Ints) -> list[list[float | N
     return [numbers(row, 3) for row in ratios]
 
 
-def _tick(run: Run) -> str:
+def short_label(run: Run) -> str:
     if (rank := run.identity.rank) is None:
         return text(run.file.rpartition("/")[2], 24)
     return f"rank {rank}" + f", {text(run.group, 24)}" * bool(run.group)
