@@ -32,6 +32,10 @@ class Row:
         return f"{self.name:<62} {self.median:>7.3g}{self.unit:<4}{spread:<22} {verdict}\n    {self.detail}".rstrip()
 
 
+def share_row(name, passes, limit=95):
+    return Row(name, [100 * statistics.mean(passes)], limit, "%", f"{sum(passes)} of {len(passes)}", at_least=True)
+
+
 def interleave(rounds, **measures):
     """Each measure's results. The order turns each round, so that a machine whose speed drifts favours none."""
     names = list(measures)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 def run():
     # The XLA job imports this package from an environment that holds less.
+    from benchmarks.scorecard import pairs
     from benchmarks.scorecard.judge import judge
     from benchmarks.scorecard.plan import card
     from benchmarks.scorecard.record import record
@@ -13,3 +14,5 @@ def run():
     with tempfile.TemporaryDirectory() as folder:
         record(card(seed=0), Path(folder))
         yield from judge(Path(folder))
+        pairs.record(pairs.card(seed=0), Path(folder))
+        yield from pairs.judge(Path(folder))

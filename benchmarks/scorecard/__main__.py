@@ -10,7 +10,7 @@ from benchmarks.scorecard.plan import card
 
 os.environ |= {"KINETO_LOG_LEVEL": "6", "TORCH_CPP_LOG_LEVEL": "ERROR"}
 parser = argparse.ArgumentParser(prog="python -m benchmarks.scorecard", description=__doc__)
-parser.add_argument("action", choices=["record", "judge"])
+parser.add_argument("action", choices=["record", "judge", "record-pairs", "judge-pairs"])
 parser.add_argument("folder", type=Path)
 parser.add_argument("--seed", type=int, default=0, help="of the runs to record")
 parser.add_argument("--only", default="", metavar="WORD", help="runs whose name has this word or regular expression")
@@ -24,9 +24,17 @@ try:
         if not runs:
             sys.exit(f"no run's name has {arguments.only}. Try a cause, a model, `double` or `healthy`.")
         sys.exit(not record(runs, arguments.folder))
+    from benchmarks.scorecard import pairs
     from benchmarks.scorecard.judge import judge
 
-    rows = list(judge(arguments.folder, arguments.only))
+    if arguments.action == "record-pairs":
+        pairs.record(
+            [each for each in pairs.card(arguments.seed) if re.search(arguments.only, each.name)], arguments.folder
+        )
+        sys.exit()
+    rows = list(
+        judge(arguments.folder, arguments.only) if arguments.action == "judge" else pairs.judge(arguments.folder)
+    )
     print(*rows, sep="\n")
     sys.exit(not all(row.holds for row in rows))
 except KeyboardInterrupt:

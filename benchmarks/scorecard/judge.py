@@ -6,16 +6,15 @@ import io
 import json
 import math
 import re
-import statistics
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.harness import Row
+from benchmarks.harness import Row, share_row
 from benchmarks.scorecard.plan import IN_CODE
 from profiler_daemon import cli
 
-SHARE, TOLERANCE = 95, 20  # Percent.
+TOLERANCE = 20  # Percent.
 
 
 @dataclass
@@ -102,10 +101,6 @@ def _outcome(path):
         return Outcome(name, notes["truth"], [], f"the report failed: {error!r}")
 
 
-def _share(name, passes, limit=SHARE):
-    return Row(name, [100 * statistics.mean(passes)], limit, "%", f"{sum(passes)} of {len(passes)}", at_least=True)
-
-
 def judge(folder, only=""):
     outcomes = [_outcome(path) for path in sorted(folder.glob("*.truth.json")) if re.search(only, path.name)]
     if not outcomes:
@@ -113,16 +108,18 @@ def judge(folder, only=""):
     healthy, singles, doubles = ([each for each in outcomes if len(each.truth) == count] for count in range(3))
     in_code, singles = [each for each in singles if each.is_in_code], [each for each in singles if not each.is_in_code]
     if in_code:
-        yield _share("Scorecard: a fault in the code gets its cause and function", [each.is_right for each in in_code])
+        yield share_row(
+            "Scorecard: a fault in the code gets its cause and function", [each.is_right for each in in_code]
+        )
         yield Row("Scorecard: median error of its size", [each.error for each in in_code], unit="%")
     if singles:
-        yield _share("Scorecard: the first finding is right", [each.is_right for each in singles])
-        yield _share(f"Scorecard: and its size is within {TOLERANCE}%", [not each.is_miss for each in singles])
+        yield share_row("Scorecard: the first finding is right", [each.is_right for each in singles])
+        yield share_row(f"Scorecard: and its size is within {TOLERANCE}%", [not each.is_miss for each in singles])
         yield Row("Scorecard: median error of its size", [each.error for each in singles], TOLERANCE, "%")
     if doubles:
-        yield _share("Scorecard: both of two faults are found", [each.is_right for each in doubles], 100)
+        yield share_row("Scorecard: both of two faults are found", [each.is_right for each in doubles], 100)
     if healthy:
-        yield _share("Scorecard: a healthy run gives no finding", [each.is_right for each in healthy])
+        yield share_row("Scorecard: a healthy run gives no finding", [each.is_right for each in healthy])
     for cause in sorted({each.truth[0]["cause"] for each in singles}):
         own = [each for each in singles if each.truth[0]["cause"] == cause]
         right, sized = sum(each.is_right for each in own), sum(not each.is_miss for each in own)

@@ -1,6 +1,11 @@
 """Small real models. Each comes with the shape of one row of its batch."""
 
+# Each forked job would otherwise spend seconds importing these, for its optimizer and its profiler.
+import torch._dynamo
+import torch._inductor.config  # noqa: F401
 from torch import nn
+
+import profiler_daemon.client.profile  # noqa: F401
 
 
 class _Lstm(nn.LSTM):

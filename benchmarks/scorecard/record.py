@@ -13,11 +13,6 @@ import time
 from pathlib import Path
 from unittest import mock
 
-# Each job would otherwise spend seconds importing these, for its optimizer and its profiler.
-import torch._dynamo
-import torch._inductor.config  # noqa: F401
-
-import profiler_daemon.client.profile  # noqa: F401
 from benchmarks.daemons import daemon
 from benchmarks.scorecard.faults import FAULTS
 from benchmarks.scorecard.job import Job

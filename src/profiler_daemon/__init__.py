@@ -1,4 +1,4 @@
-"""Kernel counters on every op of a PyTorch trace.
+"""Why a training job is slow, stuck or dead, and which line to change.
 
 The names in `__all__` are the whole public Python interface. Each loads on first use, so that
 importing this package costs a job nothing.
@@ -8,19 +8,38 @@ import importlib
 
 TYPE_CHECKING = False  # Importing typing would cost more than the rest of this module.
 if TYPE_CHECKING:
+    from profiler_daemon.api import compare, report
     from profiler_daemon.client.hook.attachment import attach, step
     from profiler_daemon.client.merging import merge
     from profiler_daemon.client.profile import profile
     from profiler_daemon.client.recording import record
     from profiler_daemon.client.xprof import xprof_trace_handler
     from profiler_daemon.errors import ProfilerError, ProfilerWarning
+    from profiler_daemon.reports.results import Comparison, Report
 
 __version__ = "0.1.0"
-__all__ = ["ProfilerError", "ProfilerWarning", "attach", "merge", "profile", "record", "step", "xprof_trace_handler"]
+__all__ = [
+    "Comparison",
+    "ProfilerError",
+    "ProfilerWarning",
+    "Report",
+    "attach",
+    "compare",
+    "merge",
+    "profile",
+    "record",
+    "report",
+    "step",
+    "xprof_trace_handler",
+]
 
 _HOMES = {
     "ProfilerError": "errors",
     "ProfilerWarning": "errors",
+    "Comparison": "reports.results",
+    "Report": "reports.results",
+    "compare": "api",
+    "report": "api",
     "attach": "client.hook.attachment",
     "step": "client.hook.attachment",
     "xprof_trace_handler": "client.xprof",

@@ -1,6 +1,7 @@
 """What programs are written against. Add a line to surface.txt for a new name, and never remove one."""
 
 import argparse
+import dataclasses
 import inspect
 import json
 import re
@@ -15,7 +16,8 @@ from profiler_daemon.config import loader
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.daemon import requests
 from profiler_daemon.formats.recording import wire
-from profiler_daemon.reports import json_view
+from profiler_daemon.reports import json_view, results
+from profiler_daemon.reports.compare import model
 from profiler_daemon.reports.reading import make_report
 from profiler_daemon.reports.table_columns import COLUMNS
 from support import ROOT
@@ -25,10 +27,22 @@ def python_names():
     yield from (f"python {name}" for name in profiler_daemon.__all__)
     profile = profiler_daemon.profile
     functions = [profiler_daemon.record, profiler_daemon.merge, profile.__init__, profile.counter_table]
-    functions.append(profiler_daemon.xprof_trace_handler)
+    functions += [profiler_daemon.xprof_trace_handler, profiler_daemon.report, profiler_daemon.compare, profile.report]
     for function in [*functions, type(profiler_daemon.record()).save]:
         parameters = [name for name in inspect.signature(function).parameters if name != "self"]
         yield f"python {function.__qualname__}({', '.join(parameters)})"
+
+
+def result_names():
+    sample = ROOT / "tests/project/formats/tables-v1"
+    comparison = profiler_daemon.compare(sample, sample)
+    for result in (profiler_daemon.report(sample), comparison):
+        names = (name for name in dir(result) if not name.startswith("_") and name != "json_pieces")
+        yield from (f"python {type(result).__name__}.{name}" for name in names)
+    for kind in (results.Finding, results.Where, model.Difference, model.Setting):
+        yield from (f"python {kind.__name__}.{field.name}" for field in dataclasses.fields(kind))
+    top = comparison.to_dict()
+    yield from (f"compare {name}" for name in (*top, *top["before"]))
 
 
 def command_lines(parser, words="command"):
@@ -87,7 +101,7 @@ def surface():
     settings = yaml.safe_load(loader.dump(Settings()))
     parser = cli.build_parser(list(cli.COMMANDS))
     names = (python_names(), command_lines(parser), config_keys(settings), messages(), series_names())
-    return sorted(set().union(*names, metric_names(), report_names()))
+    return sorted(set().union(*names, metric_names(), report_names(), result_names()))
 
 
 def test_the_public_surface_is_the_listed_one():

@@ -52,9 +52,9 @@ def test_no_other_file_of_the_analysis_names_a_cause():
     Two causes have the names of phases.
     """
     names = set(CAUSES) - {"unexplained", *PHASES}
-    for folder in ("analysis", "formats", "readers", "merged", "report", "cli"):
+    for folder in ("analysis", "formats", "readers", "merged", "reports", "cli"):
         for path in (PACKAGE / folder).rglob("*.py"):
             texts = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
             assert not texts & names, path
-    for path in (PACKAGE / "report/page").glob("*.[jch]*"):
+    for path in (PACKAGE / "reports/page").glob("*.[jch]*"):
         assert not set(re.findall(r"\w+", path.read_text())) & names, path

@@ -9,11 +9,15 @@ from profiler_daemon.analysis.moments import RUNNING
 from profiler_daemon.analysis.profile import IS_RANGE, VOLUME, Profile
 from profiler_daemon.analysis.slices import Slices, without_children
 from profiler_daemon.analysis.states import Indices
+from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 from profiler_daemon.formats.chrome.events import ALL_THREADS, ENERGY_KEY, STEP_PREFIX, is_time
 
 _MOST_CELLS = 4_000_000
-_STEPS = "ProfilerStep*"
+STEP_RANGES = "ProfilerStep*"
+# Columns of the totals by step, which leave children out: what an op cost its step, how much of that on a CPU,
+OWN, OWN_RUNNING = "own_us", "own_running_us"
+ELEMENTS = "input_elements"  # and the size of its inputs.
 
 
 class Hits(NamedTuple):
@@ -33,6 +37,15 @@ class OpTotals:
     estimates: set[str] = field(default_factory=set)  # The columns that were sampled.
     cells: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # A step's row × len(names) + a name's index.
 
+    def tally(self, key: str) -> Tally[str]:
+        """Of totals by step."""
+        return Tally(self.names, *np.divmod(self.cells, len(self.names)), self.columns[key])
+
+    def matrix(self, key: str, steps: int) -> Floats:
+        """Of totals by step: a row for each step and a column for each name. What is not known is 0."""
+        values = np.nan_to_num(self.columns.get(key, np.zeros(len(self.cells))))
+        return np.bincount(self.cells, values, steps * len(self.names)).reshape(steps, -1).astype(float)
+
 
 def count_of(slices: Slices, event: str) -> Floats:
     """Over all threads. The merge leaves that out where it is the thread's own count."""
@@ -43,12 +56,12 @@ def count_of(slices: Slices, event: str) -> Floats:
 class OpTimes:
     """Its matrices have a row for each step and a column for each name, and leave children out."""
 
-    def __init__(self, profile: Profile, ops: Slices, steps: Slices, times: dict[str, Floats]) -> None:
-        """`times` holds some parts' microseconds in each op."""
+    def __init__(self, profile: Profile, ops: Slices, steps: Slices, times: dict[str, Floats], costs: Floats) -> None:
+        """`times` holds some parts' microseconds in each op, and `costs` what each cost its step."""
         assert profile.trace is not None
         self._trace_names, self._estimated = profile.trace.names, profile.coverage.estimated if profile.coverage else {}
-        self.slices, self._times, self._parents = ops, times, ops.parents()
-        shown = [_STEPS if name.startswith(STEP_PREFIX) else name for name in self._trace_names]
+        self.slices, self._times, self._costs, self._parents = ops, times, costs, ops.parents()
+        shown = [STEP_RANGES if name.startswith(STEP_PREFIX) else name for name in self._trace_names]
         self.names = list(dict.fromkeys(shown[index] for index in np.flatnonzero(np.bincount(ops.names)).tolist()))
         places = {name: place for place, name in enumerate(self.names)}
         self._place_of = np.array([places.get(name, 0) for name in shown], np.int32)
@@ -106,8 +119,10 @@ class OpTimes:
         if by_step:
             found.cells, groups = np.unique((self._rows * np.int64(size) + groups)[chosen], return_inverse=True)
             size = len(found.cells)
-        for key in ("calls", "dur", *keys):
-            values = self._column(key)[chosen]
+        own = {OWN: self.own(self._costs), OWN_RUNNING: self.own_running} if by_step else {}
+        own |= {ELEMENTS: self.slices.column(VOLUME)} if by_step and self.has_shapes else {}
+        for key in ("calls", "dur", *keys, *own):
+            values = (own[key] if key in own else self._column(key))[chosen]
             is_known = ~np.isnan(values)
             sums, counts = (np.bincount(groups[is_known], weights, size) for weights in (values[is_known], None))
             found.columns[key] = np.where(counts > 0, sums, np.nan)
@@ -115,9 +130,13 @@ class OpTimes:
                 found.estimates.add(key)
         return found
 
+    def costs(self) -> Tally[str]:
+        """Children are left out."""
+        return Tally(self.names, *self.hits(self.own(self._costs)))
+
     def hits(self, amounts: Floats) -> Hits:
         """From each op's own amount. They are summed by step and name where that makes them fewer."""
-        is_step = np.array([name == _STEPS for name in self.names], bool)[self._name_of]
+        is_step = np.array([name == STEP_RANGES for name in self.names], bool)[self._name_of]
         chosen = self._in_step & (amounts > 0.5) & ~is_step
         rows, names, size = self._rows[chosen].astype(np.int64), self._name_of[chosen].astype(np.int64), len(self.names)
         if len(rows) <= self._count * size:

@@ -177,6 +177,7 @@ class Profile:
     life: Life | None = None
     snapshot: Snapshot | None = None
     settings: dict[str, str] = field(default_factory=dict)  # What the job said of itself, such as torch's threads.
+    shapes: dict[str, str] = field(default_factory=dict)  # By op: the inputs of its first call.
     gaps: list[Gap] = field(default_factory=list)
     steps: Steps | None = None  # A table's, which are split into parts already.
     device: DeviceSummary | None = None  # A table's.

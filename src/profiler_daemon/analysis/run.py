@@ -37,6 +37,16 @@ class Calls(NamedTuple):
     meanwhile: Tally[str]  # The long idle stretches after them, by what the host was in.
 
 
+@dataclass
+class Costs:
+    """What each step's time went to, by name. None was not measured."""
+
+    ops: Tally[str] | None = None
+    kernels: Tally[str] | None = None
+    sites: Tally[Site] | None = None  # Of the stepping thread,
+    sites_running: Tally[Site] | None = None  # and while that was on a CPU.
+
+
 @dataclass(eq=False)
 class Run:
     file: str
@@ -47,6 +57,7 @@ class Run:
     series: list[Series] = field(default_factory=list)
     ops: OpTotals = field(default_factory=OpTotals)
     ops_by_step: OpTotals | None = None
+    costs: Costs = field(default_factory=Costs)
     hits: dict[str, Hits] = field(default_factory=dict)  # By cause.
     places: dict[str, Tally[Site]] = field(default_factory=dict)  # By cause: where its time fell.
     calls: dict[str, Calls] = field(default_factory=dict)  # By cause.
@@ -60,6 +71,7 @@ class Run:
     snapshot: Snapshot | None = None
     findings: list["Finding"] = field(default_factory=list)  # Those that are not of its steps' time.
     settings: dict[str, str] = field(default_factory=dict)
+    shapes: dict[str, str] = field(default_factory=dict)  # By op: the inputs of its first call.
     device: DeviceSummary | None = None
     witnesses: list[Witness] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # What weakens the answer.

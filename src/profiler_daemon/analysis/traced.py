@@ -32,6 +32,13 @@ class Traced:
             ops = dataclasses.replace(ops, columns=ops.columns | {"kernel_us": self.device.kernel_time_in(ops)})
         self.ops = ops
 
+    def op_costs(self) -> Floats:
+        """With kernels, an op costs the work that it launches, and its time on the host while the device is idle."""
+        if not self.device:
+            return self.ops.durs
+        busy = self.device.timeline.busy.time(self.ops.starts, self.ops.ends)
+        return self.ops.durs - busy + self.ops.columns["kernel_us"]
+
     def phase_cover(self, name: str) -> Cover:
         """On the steps' clock: with kernels, a phase lasts until the device has done what it launched."""
         return Cover(self.device.timeline.steps(self.phases[name]) if self.device else self.phases[name])

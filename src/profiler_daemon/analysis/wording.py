@@ -4,16 +4,26 @@ import datetime
 import itertools
 from collections.abc import Sequence
 
+from profiler_daemon.analysis.percentiles import Percentiles
 from profiler_daemon.analysis.run import Finding
 
 _MOST_RANGES = 4
 
 
-def duration(microseconds: float) -> str:
+def duration(microseconds: float, whole_from: float = 9.95) -> str:
     for unit, scale in (("s", 1e6), ("ms", 1e3)):
         if abs(value := microseconds / scale) >= 0.9995:
-            return f"{value:,.{0 if abs(value) >= 9.95 else 1}f} {unit}"
+            return f"{value:,.{0 if abs(value) >= whole_from else 1}f} {unit}"
     return f"{microseconds:.0f} us"
+
+
+def precise(microseconds: float) -> str:
+    """With one more digit, for two times that are close."""
+    return duration(microseconds, whole_from=99.95)
+
+
+def percentiles(found: Percentiles) -> str:
+    return ", ".join(f"{name} {duration(value)}" for name, value in found._asdict().items())
 
 
 def step_ranges(numbers: Sequence[int]) -> str:

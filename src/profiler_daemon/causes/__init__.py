@@ -55,6 +55,8 @@ _UNCLAIMED = (
     Part("blocked", "Blocked otherwise", "#9ba3ae"),
     Part("unmeasured", "Not measured", "#dcdfe4"),
 )
+# Their time goes with the CPU's speed. A trace with no thread states has all of its time in `unmeasured`.
+RUNNING_PARTS = ("on_cpu", "unmeasured", *(name for name, each in CAUSES.items() if each.is_on_cpu))
 # Every part that a step's time is split into, in the order in which views show them.
 PARTS: dict[str, Part] = {
     each.name: each

@@ -34,7 +34,7 @@ class _Alone(NamedTuple):
 
 class CaptureCost(Cause):
     name, title, colour = "capture_cost", "The capture's own cost", "#b8b0d8"
-    is_on_cpu = True
+    is_on_cpu = is_of_profiler = True
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
         if (ops := inputs.ops) is None or (alone := _alone(inputs.profile, steps)) is None:

@@ -17,6 +17,7 @@ COMMANDS = {
     "record": "save a recording of the host, or of a process and its children",
     "merge": "put a recording's counters into a trace",
     "report": "say why steps were slow",
+    "compare": "say whether one run is slower than another, and where",
     "export": "convert traces for XProf, to Parquet tables, or to stacks for other viewers",
     "trace": "capture running jobs, and write a merged trace for each process",
     "run": "run an unchanged script, and capture some of its steps",
@@ -31,6 +32,7 @@ COMMANDS = {
     "service": "install or remove the systemd service",
     "config": "check a config file, or show the settings in force",
 }
+_WITH_NUMPY = ("report", "compare", "export", "merge", "stacks")
 
 
 def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
@@ -55,12 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     named = [
         word for before, word in zip(["", *words], words, strict=False) if word in COMMANDS and before != "--socket"
     ]
-    if argv is None and named[:1] in (
-        ["report"],
-        ["export"],
-        ["merge"],
-        ["stacks"],
-    ):  # numpy would start a thread that spins for each CPU.
+    if argv is None and named and named[0] in _WITH_NUMPY:  # It would start a thread that spins for each CPU.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = build_parser(named[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":

@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from profiler_daemon.reports.reading import report_journal
+    from profiler_daemon.reports.results import Report
 
     if arguments.job is None:
         arguments.parser.error("give --job")
@@ -21,4 +22,4 @@ def run(arguments: argparse.Namespace) -> int:
     found, failures = fleet_hosts.ask_all(arguments, messages.Question("journal", arguments.last))
     report = report_journal(found, arguments.last)
     report.unread = failures
-    return reporting.show(report, arguments)
+    return reporting.show(Report(report), arguments)

@@ -1,4 +1,4 @@
-"""What `report` and `fleet report` share: the flags for the views, and showing them."""
+"""What `report`, `fleet report` and `compare` share: the flags for the views, and showing them."""
 
 import argparse
 import os
@@ -10,15 +10,19 @@ from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import check_writable
 
 if TYPE_CHECKING:
-    from profiler_daemon.reports.model import Report
+    from profiler_daemon.reports.results import Result
 
 
 def add_last(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--last", metavar="D", type=common.duration, help="with --job: only this much before its end")
 
 
+def add_step(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--step", metavar="NAME", help="take the record_function ranges of this name as the steps")
+
+
 def add_views(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the steps and the findings as JSON")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of text")
     parser.add_argument("--html", metavar="FILE", help="also write a page that works offline")
 
 
@@ -29,14 +33,10 @@ def check_page(arguments: argparse.Namespace) -> None:
         check_writable(page)
 
 
-def show(report: "Report", arguments: argparse.Namespace) -> int:
+def show(result: "Result", arguments: argparse.Namespace) -> int:
     """Returns the exit status."""
-    from profiler_daemon.reports import json_view, text
-
     if arguments.html:
-        from profiler_daemon.reports.page import write_page
-
-        write_page(report, arguments.html)
+        result.write_html(arguments.html)
         common.say(f"Wrote {arguments.html}")
-    sys.stdout.writelines(json_view.pieces(report) if arguments.json else [text.render(report), "\n"])
-    return 3 if report.unread else 0
+    sys.stdout.writelines(result.json_pieces() if arguments.json else [str(result), "\n"])
+    return 3 if result.unread else 0

@@ -18,6 +18,7 @@ from profiler_daemon.files import check_writable, is_stream, scratch_beside, wri
 if TYPE_CHECKING:  # The merge loads at the first export, so that entering a profile does not wait for it.
     from profiler_daemon.formats.recording import model
     from profiler_daemon.merged.counter_table import OpTable
+    from profiler_daemon.reports.results import Report
 
 Export = Callable[[str], object]
 
@@ -29,6 +30,7 @@ class Cycle:
         self.recording = recording
         self._raw: Path | None = None
         self._table: OpTable | None = None
+        self._exported: str | None = None
         self._discard: Callable[[], object] = lambda: None
 
     def export(self, path: str, export_raw: Export) -> str:
@@ -42,8 +44,10 @@ class Cycle:
         from profiler_daemon.merged.trace import merge_trace
 
         check_writable(path)  # While the trace can still be exported to another path.
+        target = None if is_stream(path) else os.path.realpath(path)
         # Beside the target, the fallback is a rename, which works on a full disk too.
-        raw = self._raw_trace(None if is_stream(path) else Path(os.path.realpath(path)), export_raw)
+        raw = self._raw_trace(Path(target) if target else None, export_raw)
+        self._exported = target or path
         try:
             if self.recording.is_foreign:
                 raise ProfilerError("the profile was started before this process was forked")
@@ -68,6 +72,30 @@ class Cycle:
             data, raw = self._load(), self._raw_trace(None, export_raw)
             self._table = interruptible(lambda: tabulate(raw, data))
         return self._table
+
+    def report(self, export_raw: Export, step: str | None) -> "Report":
+        """Before the export it leaves PyTorch's file for that, and after it, it reads what was exported."""
+        from profiler_daemon.merged.trace import merge_trace
+        from profiler_daemon.reports.reading import make_report
+        from profiler_daemon.reports.results import Report
+
+        if exported := self._exported:
+            if not os.path.isfile(exported):
+                raise ProfilerError(
+                    f"the trace went to {exported}, which is no file now. Call report before exporting."
+                )
+            return Report(interruptible(lambda: make_report([exported], step)))
+        raw = self._raw_trace(None, export_raw)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "profile")
+            if self.recording.failed or self.recording.is_foreign:
+                path.symlink_to(raw)
+            else:
+                interruptible(lambda: merge_trace(raw, self._load(), path))
+            found = interruptible(lambda: make_report([path], step))
+        for run in found.runs:
+            run.file = path.name
+        return Report(found)
 
     def _load(self) -> "model.Recording":
         from profiler_daemon.formats.recording import reader as recordings

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 try:
     import torch
@@ -23,6 +23,9 @@ from profiler_daemon.errors import ProfilerError, describe, warn
 from profiler_daemon.files import StrPath
 from profiler_daemon.jobs import MOST_STACK_RATE, STACK_RATE
 from profiler_daemon.records import MARK_PREFIX
+
+if TYPE_CHECKING:
+    from profiler_daemon.reports.results import Report
 
 _torch_profile: Any = torch.profiler.profile
 
@@ -147,14 +150,25 @@ class profile(Profile):
         """
         if self._unsupported:
             return f"No counters: {self._unsupported}"
-        if self._cycle is None or self._recording:
-            raise ProfilerError("no cycle has ended. Call counter_table after the `with` block, or in on_trace_ready.")
+        cycle = self._last_cycle("counter_table")
         try:
-            table = self._cycle.table(super().export_chrome_trace)
+            table = cycle.table(super().export_chrome_trace)
         except Exception as error:
-            return f"No counters: {self._cycle.recording.trouble or describe(error)}"
+            return f"No counters: {cycle.recording.trouble or describe(error)}"
         note = "\nThis is the last cycle only, whatever acc_events says." if getattr(self, "acc_events", False) else ""
         return table.render(sort_by, row_limit) + note
+
+    @hold_exceptions
+    def report(self, step: str | None = None) -> "Report":
+        """Say why the last cycle's steps were slow. `step` names the `record_function` ranges that are its steps."""
+        if self._unsupported:
+            raise ProfilerError(self._unsupported)
+        return self._last_cycle("report").report(super().export_chrome_trace, step)
+
+    def _last_cycle(self, method: str) -> Cycle:
+        if self._cycle is None or self._recording:
+            raise ProfilerError(f"no cycle has ended. Call {method} after the `with` block, or in on_trace_ready.")
+        return self._cycle
 
     @functools.wraps(_torch_profile.events)
     def events(self) -> Any:

@@ -8,6 +8,8 @@ from profiler_daemon.records import Record
 
 _VARIABLES = (
     "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "PYTORCH_CUDA_ALLOC_CONF",
     "CUDA_LAUNCH_BLOCKING",
     "HIP_LAUNCH_BLOCKING",
     "AMD_SERIALIZE_KERNEL",
@@ -22,6 +24,9 @@ def settings_note() -> Record:
         torch = sys.modules["torch"]
         found |= {"torch": str(torch.__version__), "threads": str(torch.get_num_threads())}
         found |= {"anomaly_detection": "1"} if torch.is_anomaly_enabled() else {}
+        found |= {"cudnn_benchmark": "1"} if torch.backends.cudnn.benchmark else {}
+        found |= {"deterministic": "1"} if torch.are_deterministic_algorithms_enabled() else {}
+        found["float32_matmul_precision"] = torch.get_float32_matmul_precision()
     found |= (
         {"tracemalloc": "1"} if sys.modules.get("_tracemalloc") and sys.modules["_tracemalloc"].is_tracing() else {}
     )

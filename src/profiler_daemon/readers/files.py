@@ -16,7 +16,7 @@ from profiler_daemon.readers.recording import read_recording
 from profiler_daemon.readers.trace import read_trace
 
 _IN_FOLDERS = (".json", ".json.gz", ".msgpack", ".msgpack.gz")
-_BESIDE_STEPS = (".ops.parquet", ".series.parquet")
+_BESIDE_STEPS = (tables.OPS_ENDING, tables.SERIES_ENDING)
 
 
 def files_in(paths: Sequence[StrPath]) -> Iterator[StrPath]:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from profiler_daemon.analysis.device.model import DeviceSummary
+from profiler_daemon.analysis.op_times import ELEMENTS, OWN, OWN_RUNNING, OpTotals
 from profiler_daemon.analysis.profile import Identity, Profile
 from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.errors import ProfilerError
@@ -16,7 +17,7 @@ from profiler_daemon.formats import parquet
 from profiler_daemon.formats.arrays import Floats
 
 VERSION = 1
-STEPS_ENDING = ".steps.parquet"
+STEPS_ENDING, OPS_ENDING, SERIES_ENDING = ".steps.parquet", ".ops.parquet", ".series.parquet"
 BATCH = 128  # Files that are read at once. All of their columns are in memory meanwhile.
 
 
@@ -35,6 +36,8 @@ class _About(msgspec.Struct):
     master_port: int | None = None
     launcher: int | None = None
     device: DeviceSummary | None = None
+    settings: dict[str, str] = {}
+    shapes: dict[str, str] = {}
 
 
 def read_tables(paths: Sequence[StrPath], columns: Columns) -> list[Profile]:
@@ -107,9 +110,35 @@ def _profiles(
         about, file = abouts[files[first]], os.fspath(paths[files[first]])
         job, host = (_text(table, name, first) for name in ("job", "host"))
         identity = Identity(job or None, rank, host, pid, about.world_size, about.master_port, about.launcher)
-        yield Profile(
-            file, origin, identity, steps=steps, device=about.device, step_source=about.steps_from, notes=about.notes
-        )
+        profile = Profile(file, origin, identity, steps=steps, device=about.device, step_source=about.steps_from)
+        profile.notes, profile.settings, profile.shapes = about.notes, about.settings, about.shapes
+        yield profile
+
+
+def read_ops(profile: Profile) -> OpTotals | None:
+    """From the table of ops beside a table of steps, if there is one."""
+    path = profile.file.removesuffix(STEPS_ENDING) + OPS_ENDING
+    if profile.steps is None or not os.path.isfile(path):
+        return None
+    with parquet.connection() as database:
+        table = parquet.read(database, [path])
+    try:
+        names, indices = np.unique(table["name"].astype(str), return_inverse=True)
+        places = {number: row for row, number in enumerate(profile.steps.numbers.tolist())}
+        rows = np.array([places.get(number, -1) for number in table["step"].tolist()], np.int64)
+        columns = {"calls": _floats(table["calls"]), "dur": _floats(table["dur_us"])}
+        columns |= {key: _floats(table[key]) for key in (OWN, OWN_RUNNING, ELEMENTS) if key in table}
+    except (KeyError, ValueError, TypeError) as error:
+        raise ProfilerError(
+            f"{path} has a column that is missing or of the wrong type ({error}). Export it again."
+        ) from None
+    kept = rows >= 0
+    cells = (rows * len(names) + indices)[kept]
+    return (
+        OpTotals(names.tolist(), {key: each[kept] for key, each in columns.items()}, cells=cells)
+        if len(cells)
+        else None
+    )
 
 
 def _text(table: dict[str, Any], name: str, row: int) -> str:

@@ -32,7 +32,7 @@ from profiler_daemon.formats.chrome.reader import Event, TraceReader
 from profiler_daemon.formats.chrome.summary import Summary, damaged, read_summary
 from profiler_daemon.formats.recording.sample_columns import DamageError
 from profiler_daemon.formats.source import Source
-from profiler_daemon.readers import roles
+from profiler_daemon.readers import roles, trace_setup
 from profiler_daemon.readers.drawn_tracks import add_drawn_tracks
 from profiler_daemon.readers.embedded import add_data
 from profiler_daemon.records import MARK_PREFIX
@@ -62,6 +62,8 @@ def read_trace(source: Source) -> Profile:
         profile.identity.rank, profile.identity.world_size = as_id(about["rank"]), as_id(about.get("world_size"))
     if events.SUMMARY_KEY in top:
         _add_host_side(profile, source, read_summary(top[events.SUMMARY_KEY], source.path))
+    profile.settings = trace_setup.settings(top) | profile.settings
+    profile.shapes = builder.shapes
     return profile
 
 
@@ -120,6 +122,7 @@ class _Builder:
         self._names: dict[str, int] = {}
         self._threads: dict[tuple[Id, Id], int] = {}
         self._keys: dict[str, None] = {}
+        self.shapes: dict[str, str] = {}
         self._slices = {kind: _Growing() for kind in ("ops", "calls", "kernels", "frames")}
 
     def add(self, chunk: list[Event]) -> None:
@@ -173,6 +176,10 @@ class _Builder:
             columns[SEQUENCE] = arguments.numbers(SEQUENCE)
         if dims := next((key for key in ("Input Dims", "Input dims") if key in arguments.keys), None):
             columns[VOLUME] = arguments.measured(dims, _volume)
+            firsts = {str(event.name): index for index, event in reversed(list(enumerate(chunk)))}
+            for name in firsts.keys() - self.shapes.keys():
+                types = arguments.value(firsts[name], "Input type")
+                self.shapes[name] = trace_setup.inputs(arguments.value(firsts[name], dims), types)
         return columns
 
 

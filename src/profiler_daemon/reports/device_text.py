@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.device.model import DeviceSummary
 from profiler_daemon.analysis.run import Run
-from profiler_daemon.causes import PARTS
+from profiler_daemon.reports.layout import shortened
+from profiler_daemon.reports.lines import part_title
 
 _MOST_JOBS = 4
 _MOST_KERNELS, _MOST_COPIES = 5, 3
@@ -37,22 +38,17 @@ def summary(runs: list[Run], width: int) -> Iterator[str]:
         yield ""
         yield from textwrap.wrap(line, width, subsequent_indent="  ")
         reasons = [
-            f"{_title(name)} {share:.0%}" for name, share in device.idle_shares.items() if share >= _LEAST_REASON
+            f"{part_title(name)} {share:.0%}" for name, share in device.idle_shares.items() if share >= _LEAST_REASON
         ]
         yield from textwrap.wrap(", ".join(reasons), width, initial_indent="  Idle: ", subsequent_indent=" " * 8)
         yield from _costliest(device, len(run.steps), width)
-
-
-def _title(part: str) -> str:
-    return PARTS[part].title if part in PARTS else part  # A table of a later release may have others.
 
 
 def _costliest(device: DeviceSummary, steps: int, width: int) -> Iterator[str]:
     def row(total_us: float, calls: int, name: str, ending: str) -> str:
         digits = int(calls % steps > 0 and calls < 10 * steps)
         start = f"{wording.duration(total_us / steps):>10} {calls / steps:>7,.{digits}f}  "
-        room = max(width - len(start) - len(ending), 12)
-        return start + (name if len(name) <= room else f"{name[: room - 3]}...") + ending
+        return start + shortened(name, width - len(start) - len(ending)) + ending
 
     yield f"{'Per step':>10} {'Calls':>7}  Kernel or copy"
     for kernel in device.kernels[:_MOST_KERNELS]:

@@ -20,7 +20,7 @@ from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.traced import Traced
 from profiler_daemon.analysis.where import by_function
 from profiler_daemon.analysis.witnesses import explained_share, find_witnesses
-from profiler_daemon.causes import CAUSES
+from profiler_daemon.causes import CAUSES, RUNNING_PARTS
 from profiler_daemon.causes.cause import Inputs
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.formats.chrome.events import ENERGY_KEY
@@ -35,7 +35,7 @@ def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = 
     no_steps = Steps(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
     run = Run(profile.file, profile.steps or no_steps, profile.origin, profile.identity, profile.step_source)
     run.series, run.notes, run.is_cut_short = profile.series, list(profile.notes), profile.is_cut_short
-    run.device, run.settings = profile.device, profile.settings
+    run.device, run.settings, run.shapes = profile.device, profile.settings, profile.shapes
     run.lost_steps = profile.coverage.lost_steps if profile.coverage else None
     run.life, run.snapshot = profile.life, profile.snapshot
     if profile.steps is not None or not (profile.trace or len(profile.spans_of(STEP.name))):
@@ -53,8 +53,10 @@ def explain(profile: Profile, range_name: str | None = None, *, by_step: bool = 
     run.witnesses, run.remarks = [*run.witnesses, *inputs.witnesses], inputs.remarks
     if inputs.device:
         run.device = summarize(inputs.device, run.steps, _idle_parts(run.steps))
+        run.costs.kernels = inputs.device.work_by_step()
     if inputs.ops:
         run.ops, run.ops_by_step = inputs.ops.totals(), inputs.ops.totals(by_step=True) if by_step else None
+        run.costs.ops = inputs.ops.costs()
     run.findings = [finding for cause in CAUSES.values() for finding in cause.of_whole_run(run, inputs)]
     run.notes += [*inputs.notes, *caveats.of_run(run, inputs)]
     return run
@@ -87,11 +89,14 @@ def _of_trace(profile: Profile, trace: Trace, marked: Marked, run: Run) -> Input
         run.notes.append("It shows no step, so all of it counts as one. Unless the job hung, name a range with --step.")
     run.notes += caveats.of_trace(profile, steps, is_split)
     usual, run.code, run.stepping_thread = usual_steps(steps), traced.code.code, traced.code.thread
-    if parts := [tally for name, tally in split.places.items() if name in steps.parts]:
-        run.functions = by_function(Tally.joined(parts), usual)
+    if parts := {name: tally for name, tally in split.places.items() if name in steps.parts}:
+        running = [tally for name, tally in parts.items() if name in RUNNING_PARTS]
+        run.costs.sites = Tally.joined(list(parts.values()))
+        run.costs.sites_running = Tally.joined(running) if running else None
+        run.functions = by_function(run.costs.sites, usual)
     run.samples = len(traced.code.samples.times) if traced.code.code else None
     run.native = traced.native.by_op() if traced.native else []
-    ops = OpTimes(profile, traced.ops, marked.steps, split.of_ops)
+    ops = OpTimes(profile, traced.ops, marked.steps, split.of_ops, traced.op_costs())
     return Inputs(profile, usual, marked.steps, ops, traced=traced, places=split.places)
 
 
@@ -166,7 +171,9 @@ def _claim_samples(run: Run, inputs: Inputs, pooled: Pooled) -> None:
     for cause in CAUSES.values():
         cause.claim_samples(pooled)
     run.steps.measures |= {f"{PHASE}{name}_us": times for name, times in phase_times(pooled).items()}
-    run.functions = by_function(pooled.tally(pooled.is_stepping), counted(run.steps))
+    run.costs.sites = pooled.tally(pooled.is_stepping)
+    run.costs.sites_running = pooled.tally(pooled.is_stepping & pooled.is_running)
+    run.functions = by_function(run.costs.sites, counted(run.steps))
     run.code, run.stepping_thread = pooled.code, STEPPING_THREAD
     run.samples = int(pooled.stacks.counts[pooled.is_stepping & pooled.is_after_start].sum())
     inputs.pooled, inputs.places, inputs.witnesses = pooled, pooled.places, pooled.witnesses

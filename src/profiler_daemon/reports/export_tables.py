@@ -18,7 +18,7 @@ from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.parquet import Column, Constant, Texts
 from profiler_daemon.jobs import worker_name
 from profiler_daemon.readers.files import files_in
-from profiler_daemon.readers.tables import STEPS_ENDING, VERSION
+from profiler_daemon.readers.tables import OPS_ENDING, SERIES_ENDING, STEPS_ENDING, VERSION
 from profiler_daemon.reports.reading import read_runs
 from profiler_daemon.reports.table_columns import COLUMNS
 
@@ -44,6 +44,7 @@ def export_tables(paths: Sequence[StrPath], folder: StrPath, range_name: str | N
                 "notes": run.notes,
             }
             about |= {"master_port": who.master_port, "launcher": who.launcher}
+            about |= {"settings": run.settings, "shapes": run.shapes}
             about |= {"device": msgspec.to_builtins(run.device)} if run.device else {}
             whose: dict[str, Column] = {
                 "rank": Constant(who.rank, "BIGINT"),
@@ -51,7 +52,7 @@ def export_tables(paths: Sequence[StrPath], folder: StrPath, range_name: str | N
                 "pid": Constant(who.pid, "BIGINT"),
             }
             job: dict[str, Column] = {"job": Constant(who.job, "VARCHAR")}
-            for ending, table in ((STEPS_ENDING, _steps), (".ops.parquet", _ops), (".series.parquet", _series)):
+            for ending, table in ((STEPS_ENDING, _steps), (OPS_ENDING, _ops), (SERIES_ENDING, _series)):
                 written.append(Path(folder, _stem(run) + ending))
                 parquet.write(written[-1], whose | table(run) | job, json.dumps(about))
     return written

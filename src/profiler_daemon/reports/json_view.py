@@ -8,12 +8,14 @@ import msgspec
 import numpy as np
 
 from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.percentiles import Percentiles, step_percentiles
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.analysis.wall_time import phase_totals, wall_time
 from profiler_daemon.causes import PARTS
 from profiler_daemon.journal.jobs import ended_record
 from profiler_daemon.places import Place
 from profiler_daemon.reports.model import Report
+from profiler_daemon.reports.tail import Tail, find_tail
 
 
 def pieces(report: Report) -> Iterator[str]:
@@ -32,14 +34,15 @@ def pieces(report: Report) -> Iterator[str]:
 def _run(run: Run) -> dict[str, Any]:
     whose = {"file": run.file, "rank": run.identity.rank, "host": run.identity.host, "pid": run.identity.pid}
     found: dict[str, Any] = {**whose, "steps_from": run.step_source, "lost_steps": run.lost_steps}
-    found |= _known(job=run.identity.job, capture=run.group or None, device=msgspec.to_builtins(run.device))
+    found |= known(job=run.identity.job, capture=run.group or None, device=msgspec.to_builtins(run.device))
     phases = {name: round(time, 3) for name, time in phase_totals(run.steps, run.life).items()}
     native = [each._asdict() | {"leaves": [leaf._asdict() for leaf in each.leaves]} for each in run.native]
     functions = _places([(each.site.place, each.share) for each in run.functions])
-    found |= _known(phases_us=phases or None, functions=functions, native=native or None)
+    found |= known(phases_us=phases or None, functions=functions, native=native or None)
+    found |= known(step_us=of_percentiles(step_percentiles([run.steps])), tail=_tail(find_tail(run)))
     if life := run.life:
         stack, times = [each._asdict() for each in life.last_stack], wall_time(run.steps, life)
-        found |= _known(ended=ended_record(life.rank), last_stack=stack or None)
+        found |= known(ended=ended_record(life.rank), last_stack=stack or None)
         found["wall_us"] = {name: round(time, 3) for name, time in times.items()}
     if code := run.code:
         stacks = code.stacks
@@ -53,11 +56,26 @@ def _run(run: Run) -> dict[str, Any]:
     return found
 
 
+def of_percentiles(found: Percentiles | None) -> dict[str, float] | None:
+    return {name: round(value, 3) for name, value in found._asdict().items()} if found else None
+
+
+def _tail(tail: Tail | None) -> dict[str, object] | None:
+    if tail is None:
+        return None
+    differences = [
+        {"kind": kind, "name": name, "extra_us": round(extra, 3)}
+        | ({"file": place.file, "line": place.line} if place else {})
+        for kind, name, extra, place in sorted(tail.extras, key=lambda each: -each.extra_us)
+    ]
+    return {"steps": tail.steps, "extra_us": round(tail.extra_us, 3), "differences": differences}
+
+
 def _places(places: list[tuple[Place, float]]) -> list[dict[str, object]] | None:
     return [place._asdict() | {"share": share} for place, share in places] or None
 
 
-def _known(**values: object) -> dict[str, object]:
+def known(**values: object) -> dict[str, object]:
     return {key: value for key, value in values.items() if value is not None}
 
 
@@ -96,10 +114,10 @@ def of_finding(finding: Finding) -> dict[str, Any]:
         "rank": finding.rank,
         "host": run.identity.host,
         "file": run.file,
-        **_known(host_cause=finding.host_cause or None, within=finding.within and finding.within.cause),
-        **_known(where=_places(finding.where)),
-        **_known(step_count=finding.thinned and finding.thinned[2]),
+        **known(host_cause=finding.host_cause or None, within=finding.within and finding.within.cause),
+        **known(where=_places(finding.where)),
+        **known(step_count=finding.thinned and finding.thinned[2]),
         **finding.details,
-        **_known(shared_by=finding.shared_by or None),
-        **_known(job=run.identity.job, time=time and time.isoformat(timespec="milliseconds")),
+        **known(shared_by=finding.shared_by or None),
+        **known(job=run.identity.job, time=time and time.isoformat(timespec="milliseconds")),
     }

@@ -4,10 +4,14 @@ from collections.abc import Collection, Iterator
 
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.run import Finding
-from profiler_daemon.causes import CAUSES
+from profiler_daemon.causes import CAUSES, PARTS
 
 # Of the finding's total: a remainder that is always shown, and one that is shown if the headline's digits miss it.
 _LARGE_REMAINDER, _SMALL_REMAINDER = 0.005, 0.001
+
+
+def part_title(part: str) -> str:
+    return PARTS[part].title if part in PARTS else part  # A table of a later release may have others.
 
 
 def other_lines(finding: Finding, said: Collection[str] = ()) -> Iterator[tuple[str, str]]:

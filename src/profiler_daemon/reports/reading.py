@@ -13,6 +13,7 @@ from profiler_daemon.hangs.model import from_record
 from profiler_daemon.hangs.verdict import named
 from profiler_daemon.readers.files import batches, files_in, read_profiles
 from profiler_daemon.readers.journal import read_journal
+from profiler_daemon.readers.tables import read_ops
 from profiler_daemon.records import Record
 from profiler_daemon.reports.explain import explain
 from profiler_daemon.reports.findings import find_all, find_whole, ranked
@@ -24,14 +25,23 @@ _MOST_NAMED = 6
 
 
 def make_report(paths: Sequence[StrPath], range_name: str | None = None) -> Report:
-    """One rank's bad file does not cost the others' answer."""
+    runs, unread = read_files(paths, range_name)
+    report = _of_runs(runs)
+    report.unread = unread
+    return report
+
+
+def read_files(
+    paths: Sequence[StrPath], range_name: str | None = None, *, by_step: bool = False
+) -> tuple[list[Run], list[str]]:
+    """With why each file that was left out could not be read. One rank's bad file does not cost the others' answer."""
     runs: list[Run] = []
     errors = []
     pending = batches(list(files_in(paths)))
     while pending:
         batch = pending.pop()
         try:
-            runs += read_runs(batch, range_name)
+            runs += read_runs(batch, range_name, by_step=by_step)
         except ProfilerError as error:
             if len(batch) > 1:
                 pending += [[path] for path in batch]
@@ -39,12 +49,10 @@ def make_report(paths: Sequence[StrPath], range_name: str | None = None) -> Repo
                 errors.append(error)
     if not runs:
         raise errors[-1]
-    report = _of_runs(runs)
-    report.unread = list(map(str, reversed(errors)))
-    return report
+    return runs, list(map(str, reversed(errors)))
 
 
-def report_journal(answer: list[Record], last: int | None = None) -> Report:
+def read_job(answer: list[Record], last: int | None = None) -> list[Run]:
     """From the daemons' records of one job, with snapshots if it is running."""
     profiles = read_journal(answer, last)
     if not profiles:
@@ -52,8 +60,12 @@ def report_journal(answer: list[Record], last: int | None = None) -> Report:
     snapshots = {each["key"]: from_record(each) for each in answer if each["type"] == "snapshot" and each["data"]}
     for profile in profiles:
         profile.snapshot = snapshots.get(profile.life.rank.key if profile.life else None, profile.snapshot)
-    report = _of_runs(list(map(explain, profiles)))
-    if len(profiles) > 1 and any(run.steps.weights.sum() > len(run.steps) for run in report.runs):
+    return list(map(explain, profiles))
+
+
+def report_journal(answer: list[Record], last: int | None = None) -> Report:
+    report = _of_runs(read_job(answer, last))
+    if len(report.runs) > 1 and any(run.steps.weights.sum() > len(run.steps) for run in report.runs):
         report.notes.append(
             "Old steps are thinned, so the ranks are not compared with each other. With --last 10m they are."
         )
@@ -80,7 +92,11 @@ def _of_runs(runs: list[Run]) -> Report:
 def read_runs(batch: Sequence[StrPath], range_name: str | None = None, *, by_step: bool = False) -> list[Run]:
     """`by_step` also keeps each step's ops."""
     profiles = read_profiles(batch, COLUMNS, needs_ranges=range_name is not None)
-    return [explain(each, range_name, by_step=by_step) for each in profiles]
+    runs = [explain(each, range_name, by_step=by_step) for each in profiles]
+    for run, profile in zip(runs, profiles, strict=True):
+        if by_step and profile.steps is not None:
+            run.ops_by_step = read_ops(profile)
+    return runs
 
 
 def _name_groups(groups: list[list[Run]]) -> Iterator[str]:

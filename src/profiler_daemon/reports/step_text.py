@@ -1,14 +1,20 @@
-"""Where the usual step's time goes, by phase, by function and in native code."""
+"""How long steps took, what the slowest had more of, and where the usual step's time goes."""
 
 from collections.abc import Iterator
 
+from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.percentiles import step_percentiles
 from profiler_daemon.analysis.phases import PHASES
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.steps import counted, usual_steps
 from profiler_daemon.analysis.wording import counted_noun
+from profiler_daemon.reports.layout import shortened
+from profiler_daemon.reports.lines import part_title
+from profiler_daemon.reports.tail import find_tail
 
 _LEAST_SHARE = 0.02
 _FEWEST_SAMPLES = 20
+_LONGEST_NAME = 50
 _MOST_FUNCTIONS, _MOST_OPS, _MOST_LEAVES = 4, 2, 2
 
 
@@ -17,6 +23,7 @@ def usual_step(runs: list[Run]) -> Iterator[tuple[str, str]]:
     runs = [run for run in runs if len(run.steps)]
     if not runs:
         return
+    yield from _lengths(runs)
     totals = dict.fromkeys(PHASES, 0.0)
     whole, rare = 0.0, dict.fromkeys(PHASES, 0.0)
     for run in runs[:64]:
@@ -47,3 +54,26 @@ def usual_step(runs: list[Run]) -> Iterator[tuple[str, str]]:
     ]
     if ops:
         yield "In native code", "; ".join(ops)
+
+
+def _lengths(runs: list[Run]) -> Iterator[tuple[str, str]]:
+    """Of several runs, the tail is that of the one with the slowest step."""
+    percentiles = step_percentiles([run.steps for run in runs])
+    assert percentiles is not None
+    yield "Step time", wording.percentiles(percentiles)
+    run = max(runs, key=lambda run: run.steps.durs[counted(run.steps)].max())
+    if not (tail := find_tail(run)) or not tail.extras:
+        return
+    parts = [f"{part_title(each.name)} {wording.signed(each.extra_us)}" for each in tail.extras if each.kind == "part"]
+    costliest = {each.kind: each for each in reversed(tail.extras) if each.kind != "part"}
+    places = [
+        f"{each.place or shortened(each.name, _LONGEST_NAME)} {wording.signed(each.extra_us)}"
+        for each in costliest.values()
+    ]
+    sentences = [
+        f"{wording.signed(tail.extra_us)} against the median",
+        ", ".join(parts),
+        "In " * bool(places) + ", ".join(reversed(places)),
+    ]
+    which = f"{tail.steps:,} steps" if tail.steps > 1 else "step"
+    yield f"The slowest {which}" + f" of {run.label}" * (len(runs) > 1), ". ".join(filter(None, sentences))

@@ -1,7 +1,5 @@
 """A report for the terminal."""
 
-import shutil
-import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
@@ -13,7 +11,7 @@ from profiler_daemon.analysis.step_marks import WHOLE_TRACE
 from profiler_daemon.analysis.steps import counted
 from profiler_daemon.causes import PARTS
 from profiler_daemon.errors import printable
-from profiler_daemon.reports import device_text
+from profiler_daemon.reports import device_text, layout
 from profiler_daemon.reports.job_text import whole_job
 from profiler_daemon.reports.lines import other_lines
 from profiler_daemon.reports.model import Report
@@ -25,7 +23,7 @@ _INDENT = 12
 
 
 def render(report: Report) -> str:
-    width = max(40, min(shutil.get_terminal_size((100, 24)).columns, 120))
+    width = layout.terminal_width()
     lines = list(_overviews(report.runs, width))
     for each in [each for each in report.findings if each.headline][:_MOST_RUNS]:
         whose = f"{each.whose}, " * (len(report.runs) > 1 and bool(each.steps))
@@ -44,10 +42,7 @@ def render(report: Report) -> str:
     if not report.findings:
         lines += ["", _no_finding(report.runs)]
     lines += device_text.summary(report.runs, width)
-    if notes := report.all_notes():
-        lines.append("")
-        for note in notes[:_MOST_FINDINGS]:
-            lines += textwrap.wrap(printable(note), width, initial_indent="Note: ", subsequent_indent=" " * 6)
+    lines += layout.notes(report.all_notes(), width)
     return "\n".join(map(printable, lines))
 
 
@@ -64,13 +59,7 @@ def _no_finding(runs: list[Run]) -> str:
 def _overviews(runs: list[Run], width: int) -> Iterator[str]:
     if job := list(whole_job(runs)):
         for depth, (title, line) in enumerate([*job, *usual_step(runs)]):
-            yield from textwrap.wrap(
-                f"{title}: {line}",
-                width,
-                initial_indent="  " * bool(depth),
-                subsequent_indent="    ",
-                break_on_hyphens=False,
-            )
+            yield from layout.wrapped(f"{title}: {line}", width, "  " * bool(depth), "    ")
         return
     if dumps := sum(run.is_dump for run in runs):
         yield f"{dumps:,} Flight Recorder dump{'s' * (dumps > 1)}"
@@ -123,9 +112,7 @@ def _overview(name: str, runs: list[Run], width: int) -> Iterator[str]:
     if said := ", ".join(f"{PARTS[part].title} {share:.0%}" for part, share in shares if share >= 0.02):
         yield f"  {said}"
     for title, line in usual_step(runs):
-        yield from textwrap.wrap(
-            f"{title}: {line}", width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
-        )
+        yield from layout.wrapped(f"{title}: {line}", width, "  ", "    ")
 
 
 def _shared(findings: list[Finding]) -> list[list[Finding]]:
@@ -162,7 +149,4 @@ def _can_join(group: list[Finding], other: Finding) -> bool:
 
 
 def _row(size: str, message: str, width: int) -> list[str]:
-    first = f"{size:>{_INDENT - 2}}  "
-    return textwrap.wrap(
-        printable(message), width, initial_indent=first, subsequent_indent=" " * _INDENT, break_on_hyphens=False
-    )
+    return layout.wrapped(message, width, f"{size:>{_INDENT - 2}}  ", " " * _INDENT)

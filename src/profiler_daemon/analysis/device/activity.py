@@ -7,6 +7,7 @@ from profiler_daemon.analysis.device.timeline import HOST_COPIES, Timeline
 from profiler_daemon.analysis.profile import IS_RANGE, Trace
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE, Marked
+from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.chrome.device_work import Work
 from profiler_daemon.formats.chrome.events import STEP_PREFIX
@@ -68,6 +69,11 @@ class Activity:
             totals, starts = np.append(0, np.cumsum(durs[is_its])), timeline.calls.starts[is_its]
             found[mine] = np.diff(totals[np.searchsorted(starts, [ops.starts[mine], ops.ends[mine]])], axis=0)[0]
         return found
+
+    def work_by_step(self) -> Tally[str]:
+        """The time of the kernels and copies that each step launched."""
+        work = self.timeline.work
+        return Tally.of(self.names, self.host_steps.holding(self.timeline.launched_at), work.names, work.durs)
 
     def layers(self) -> dict[str, Slices]:
         """What the device did. Where these overlap, the first counts."""

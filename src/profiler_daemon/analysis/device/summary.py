@@ -12,7 +12,7 @@ from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 from profiler_daemon.formats.chrome.device_work import Work
 
-_MOST_KERNELS = 50
+MOST_KERNELS = 50
 _LEAST_IDLE = 0.0005
 
 
@@ -42,7 +42,7 @@ def _by_name(activity: Activity, chosen: Mask) -> Iterator[tuple[str, Ints, floa
     work, places = activity.timeline.work, np.flatnonzero(chosen)
     totals = np.bincount(work.names[places], work.durs[places]).round(3)
     names = sorted(np.unique(work.names[places]).tolist(), key=lambda name: (-totals[name], activity.names[name]))
-    for name in names[:_MOST_KERNELS]:
+    for name in names[:MOST_KERNELS]:
         yield activity.names[name], places[work.names[places] == name], float(totals[name])
 
 

@@ -54,6 +54,10 @@ class Arguments:
             return self.measured(key, lambda value: value if is_number(value) else math.nan)
         return np.where(np.abs(found) < 1e30, found, np.nan)
 
+    def value(self, index: int, *keys: str) -> Any:
+        """One event's, under the first of those keys that it has."""
+        return next((_value(bytes(self._each[index][key])) for key in keys if key in self._each[index]), None)
+
     def measured(self, key: str, measure: Callable[[Any], float]) -> Floats:
         """A number from each value, which is None where there is none."""
         texts = [bytes(each.get(key, b"null")) for each in self._each]

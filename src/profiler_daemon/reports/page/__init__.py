@@ -1,9 +1,11 @@
-"""The report as one HTML file that works offline."""
+"""A report or a comparison as one HTML file that works offline."""
 
 import base64
+import functools
 import hashlib
 import importlib.util
 import re
+from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -12,25 +14,60 @@ import msgspec
 
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath, write_whole
+from profiler_daemon.reports.compare.model import Outcome
 from profiler_daemon.reports.model import Report
+from profiler_daemon.reports.page.compare import compare_content
 from profiler_daemon.reports.page.content import content
+from profiler_daemon.reports.page.shrink import Json
 
 _MOST_BYTES = 9_500_000
-_SCRIPTS = ("common.js", "ranks.js", "steps.js", "device.js", "flame.js", "counters.js", "ops.js", "main.js")
+_SCRIPTS = (
+    "common.js",
+    "stretch.js",
+    "keys.js",
+    "names.js",
+    "view.js",
+    "view_bar.js",
+    "marks.js",
+    "header.js",
+    "findings.js",
+    "ranks.js",
+    "steps.js",
+    "device.js",
+    "flame.js",
+    "picker.js",
+    "counters.js",
+    "counter_values.js",
+    "ops.js",
+    "main.js",
+)
+
+
+def report_page(report: Report) -> bytes:
+    return _page("page.html", _SCRIPTS, functools.partial(content, report))
+
+
+def comparison_page(outcome: Outcome) -> bytes:
+    return _page("compare.html", ("common.js", "names.js", "compare.js"), functools.partial(compare_content, outcome))
 
 
 def write_page(report: Report, path: StrPath) -> None:
-    scripts = {"plotly": _plotly(), "script": "\n".join(map(_asset, _SCRIPTS))}
+    with write_whole(path) as file:
+        file.write(report_page(report))
+
+
+def _page(layout: str, script_names: Sequence[str], make_content: Callable[[float], Json]) -> bytes:
+    """`make_content` is given a scale, which is halved until the page is small enough."""
+    scripts = {"plotly": _plotly(), "script": "\n".join(map(_asset, script_names))}
     fixed = {**scripts, "style": _asset("page.css"), "hashes": " ".join(map(_hash, scripts.values()))}
-    template = Template(_asset("page.html"))
+    template = Template(_asset(layout))
     for halvings in range(12):
         # Without a "<", no name can end the script element or open a comment in it.
-        data = msgspec.json.encode(content(report, 0.5**halvings)).decode().replace("<", "\\u003c")
+        data = msgspec.json.encode(make_content(0.5**halvings)).decode().replace("<", "\\u003c")
         page = template.substitute(fixed, data=data).encode()
         if len(page) <= _MOST_BYTES:
             break
-    with write_whole(path) as file:
-        file.write(page)
+    return page
 
 
 def _asset(name: str) -> str:

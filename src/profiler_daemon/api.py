@@ -1,0 +1,70 @@
+"""`report` and `compare`: from the files or the jobs that a caller names, to a result."""
+
+import os
+
+from profiler_daemon import units
+from profiler_daemon.errors import ProfilerError
+from profiler_daemon.files import StrPath
+from profiler_daemon.records import Record
+from profiler_daemon.reports import reading
+from profiler_daemon.reports.compare.side import Side
+from profiler_daemon.reports.compare.verdict import compare_sides
+from profiler_daemon.reports.results import Comparison, Report
+
+
+def report(
+    *paths: StrPath,
+    job: str | int | None = None,
+    last: str | None = None,
+    step: str | None = None,
+    socket: str | None = None,
+) -> Report:
+    """Say why steps were slow, from traces, recordings, tables, dumps or folders of them, or from a `job`'s journal.
+
+    `step` names the ranges of a trace that are its steps. `last`, such as "10m", is how much of a job's end to explain.
+    """
+    if bool(paths) == (job is not None):
+        raise ValueError("give either files or job")
+    if last if paths else step:
+        raise ValueError("last goes with job, and step with files")
+    if paths:
+        return Report(reading.make_report(paths, step))
+    from profiler_daemon.capture.snapshots import ask_snapshots
+    from profiler_daemon.client.connection import service_path
+
+    span = None if last is None else units.parse_duration(last)
+    found = _journal_of(str(job), span, socket)
+    if not all(each["ended"] for each in found if each["type"] == "rank"):
+        found += ask_snapshots(service_path(socket), str(job))
+    return Report(reading.report_journal(found, span))
+
+
+def compare(
+    before: StrPath | int, after: StrPath | int, *, step: str | None = None, socket: str | None = None
+) -> Comparison:
+    """Say whether `after` is slower than `before`, and where. Each is a file, a folder or a job's id."""
+    (first, unread), (second, more) = (_side(each, step, socket) for each in (before, after))
+    return Comparison(compare_sides(first, second, unread + more))
+
+
+def _side(source: StrPath | int, step: str | None, socket: str | None) -> tuple[Side, list[str]]:
+    name = str(source) if isinstance(source, int) else os.fspath(source)
+    is_file = isinstance(source, os.PathLike) or (isinstance(source, str) and (os.sep in name or os.path.lexists(name)))
+    if is_file:
+        runs, unread = reading.read_files([name], step, by_step=True)
+        return Side(name, runs), unread
+    try:
+        found = _journal_of(name, None, socket)
+    except ProfilerError as error:
+        raise ProfilerError(f"{name} is no file or folder. As a job's id: {error}") from None
+    return Side(f"job {name}", reading.read_job(found)), []
+
+
+def _journal_of(job: str, last: int | None, socket: str | None) -> list[Record]:
+    from profiler_daemon.capture.snapshots import ask_journal
+    from profiler_daemon.client.connection import service_path
+
+    found = ask_journal(service_path(socket), job[:200], last)
+    if not any(each["type"] == "rank" for each in found):
+        raise ProfilerError(f'the journal holds no job of yours with the id "{job}". See `profiler-daemon jobs`.')
+    return found

@@ -1,0 +1,97 @@
+const [SLOWER, FASTER, SAME] = ["#d9480f", "#1c7ed6", "#6b7480"];
+const FLAME_ROW = 18;
+const NARROWEST = 0.002;
+const LABELS = ["A", "B"];
+
+const signed = us => `${us < 0 ? "−" : "+"}${duration(Math.abs(us))}`;
+const cell = (words, properties = {}) => element("td", properties, words);
+
+function drawVerdict() {
+  coloured(find("#verdict"), { slower: SLOWER, faster: FASTER, same: SAME }[report.verdict]);
+  find("#verdict h3").textContent = report.headline;
+  find("#verdict ul").append(...report.sides.map((side, at) => element("li", {}, element("b", {}, `${LABELS[at]}: `), side.overview)));
+  find("#notes").hidden = !report.notes.length;
+  find("#notes ul").append(...report.notes.map(note => element("li", {}, ...withCode(note))));
+}
+
+function drawTables() {
+  const names = report.differences.map(([, name]) => name);
+  hasBody("#differences", names.length);
+  find("#differences tbody").append(...report.differences.map(([kind, name, status, before, after, extra]) => element(
+    "tr", {},
+    nameCell(name, names),
+    cell(signed(extra), { style: `font-weight: 600; color: ${extra > 0 ? SLOWER : FASTER}` }),
+    cell(kind),
+    status === "new" ? cell("new", { className: "missing" }) : cell(duration(before)),
+    status === "vanished" ? cell("vanished", { className: "missing" }) : cell(duration(after)),
+  )));
+  find("#setup").hidden = !report.setup.length;
+  find("#setup tbody").append(...report.setup.map(row => element("tr", {}, ...row.map(words => cell(words, { className: "name" })))));
+}
+
+// The two sides stand beside each other, on one axis of time.
+function drawSteps() {
+  const [unit, scale] = unitOf(largest(report.sides.flatMap(side => side.durs)));
+  const parts = report.parts.filter(([name]) => report.sides.some(side => Object.hasOwn(side.parts, name)));
+  const traces = report.sides.flatMap((side, at) => parts.filter(([name]) => Object.hasOwn(side.parts, name)).map(([name, title]) => ({
+    type: "bar", xaxis: at ? "x2" : "x", y: side.parts[name].map(us => us / scale), marker: { color: colourOf(name) }, hoverinfo: "text",
+    hovertext: side.numbers.map((number, row) => plain(`Step ${number}: ${duration(side.durs[row])}. ${title}: ${duration(side.parts[name][row])}`)),
+  })));
+  const [xaxis, xaxis2] = [[0, 0.49], [0.51, 1]].map((domain, at) => axis({
+    domain, showticklabels: false, fixedrange: true, title: axisTitle(plain([LABELS[at], report.sides[at].whose].filter(Boolean).join(", "))),
+  }));
+  const yaxis = axis({ title: axisTitle(unit), fixedrange: true });
+  draw(find("#steps .chart"), traces, { height: 260, barmode: "stack", bargap: 0.1, xaxis, xaxis2, yaxis });
+  find("#steps .legend").append(...parts.map(([name, title]) => coloured(element("li", {}, title), colourOf(name))));
+  say("#steps", ...report.sides.map((side, at) => side.binSize > 1 && `Each bar of ${LABELS[at]} is the slowest of ${count(side.binSize)} steps.`));
+}
+
+// A box is tinted by how much of its time is new or gone, once that is more than the samples' own noise.
+function tint([before, after], wholes) {
+  const noise = 2 * Math.sqrt([before, after].reduce((sum, us, at) => sum + (us * (wholes[at] - us)) / report.flame.samples[at], 0));
+  const share = Math.abs(after - before) > noise ? Math.abs(after - before) / Math.max(before, after) : 0;
+  return share > 0.02 ? `color-mix(in srgb, ${after > before ? SLOWER : FASTER} ${15 + 45 * share}%, #fff)` : "#e6e9ee";
+}
+
+function drawFlame(root = -1, focused = null) {
+  const { nodes, samples } = report.flame;
+  const side = Number(find("#flame select").value);
+  const times = node => nodes[node].slice(4);
+  const children = Map.groupBy(nodes.keys(), node => nodes[node][0]);
+  const sum = (chosen, at) => chosen.reduce((whole, node) => whole + times(node)[at], 0);
+  const [roots, wholes] = [root < 0 ? children.get(-1) : [root], [0, 1].map(at => sum(children.get(-1), at))];
+  const boxes = new Map();
+  let deepest = 0;
+  function place(chosen, left, depth) {
+    for (const node of chosen.toSorted((a, b) => times(b)[side] - times(a)[side])) {
+      const width = times(node)[side] / sum(roots, side);
+      if (width < NARROWEST) break;
+      const [, name, file, isOwn, before, after] = nodes[node];
+      const title = `${name} (${file}): ${signed(after - before)} a step, from ${duration(before)} to ${duration(after)}`;
+      const describe = () => (find("#flame .readout").textContent = title);
+      boxes.set(node, element("button", {
+        title, onfocus: describe, onpointerenter: describe, onclick: () => drawFlame(node === root ? -1 : node, node),
+        style: `left: ${100 * left}%; width: ${100 * width}%; top: ${depth * FLAME_ROW}px; background: ${tint(times(node), wholes)}; font-weight: ${isOwn ? 700 : 400}`,
+      }, name));
+      deepest = Math.max(deepest, depth);
+      place(children.get(node) ?? [], left, depth + 1);
+      left += width;
+    }
+  }
+  place(roots, 0, 0);
+  find("#flame .boxes").style.height = `${(deepest + 1) * FLAME_ROW}px`;
+  find("#flame .boxes").replaceChildren(...boxes.values());
+  boxes.get(focused)?.focus();
+  say(
+    "#flame",
+    `An estimate from ${plural(samples[0], "sample")} of A and ${count(samples[1])} of B. Orange takes longer in B, and blue less long.`,
+    "What vanished shows with the widths of A. Your own code is bold. Click a function to zoom, and again to go back.",
+  );
+}
+
+drawVerdict();
+drawTables();
+drawSteps();
+if (hasBody("#flame", report.flame)) drawFlame();
+find("#flame select").onchange = () => drawFlame();
+find("main").removeAttribute("aria-busy");

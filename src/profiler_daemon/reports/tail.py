@@ -1,0 +1,79 @@
+"""What a run's slowest steps had that its median steps did not."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from profiler_daemon.analysis.run import Run
+from profiler_daemon.analysis.steps import counted
+from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.analysis.where import by_function
+from profiler_daemon.formats.arrays import Mask
+from profiler_daemon.places import Place
+
+K = TypeVar("K", bound=Hashable)
+Kind = Literal["part", "op", "kernel", "function"]
+
+SHARE = 0.05
+_FEWEST_STEPS = 3
+_LEAST_EXTRA = 0.1  # Of the median.
+_LEAST_SHARE, _MOST_OF_KIND = 0.1, 3  # Of the extra time.
+
+
+class Extra(NamedTuple):
+    kind: Kind
+    name: str
+    extra_us: float
+    place: Place | None = None
+
+
+class Tail(NamedTuple):
+    steps: int
+    extra_us: float  # Their mean, less that of the steps around the median.
+    extras: list[Extra]  # There are none if they were within 10% of the median.
+
+
+def find_tail(run: Run) -> Tail | None:
+    """Of the steps from the 95th percentile up."""
+    steps = run.steps
+    if not len(steps) or steps.weights[chosen := counted(steps)].sum() < _FEWEST_STEPS:
+        return None
+    low, high = steps.quantiles(chosen, [0.25, 0.6])
+    slow = chosen & (steps.durs > steps.quantiles(chosen, [1 - SHARE])[0])
+    middle = chosen & (low <= steps.durs) & (steps.durs <= high)
+    if not slow.any():
+        slow = chosen & (steps.durs == steps.durs[chosen].max())
+    shares = steps.weights * (slow / steps.weights[slow].sum() - middle / steps.weights[middle].sum())
+    extra = float(steps.durs @ shares)
+    extras = []
+    if extra >= _LEAST_EXTRA * high:
+        extras = [Extra("part", name, float(part @ shares)) for name, part in steps.parts.items()]
+        extras = [
+            *_largest(extras, extra),
+            *(each for kind in _by_name(run, slow, middle) for each in _largest(kind, extra)),
+        ]
+    return Tail(int(steps.weights[slow].sum()), extra, extras)
+
+
+def _largest(extras: list[Extra], whole: float) -> list[Extra]:
+    found = [each for each in extras if each.extra_us >= _LEAST_SHARE * whole]
+    return sorted(found, key=lambda each: (-each.extra_us, each.name))[:_MOST_OF_KIND]
+
+
+def _by_name(run: Run, slow: Mask, middle: Mask) -> Iterator[list[Extra]]:
+    def extras(tally: Tally[K], name: Callable[[K], str]) -> dict[str, float]:
+        found: dict[str, float] = {}
+        amounts = tally.means(slow) - tally.means(middle)
+        for index in np.flatnonzero(amounts).tolist():
+            found[name(tally.keys[index])] = found.get(name(tally.keys[index]), 0) + float(amounts[index])
+        return found
+
+    if sites := run.costs.sites:
+        amounts = extras(sites, lambda site: "\0".join(site.place[:2]))
+        places = [each.site.place for each in by_function(sites, slow, middle)]
+        yield [Extra("function", place.function, amounts["\0".join(place[:2])], place) for place in places]
+    named: dict[Kind, Tally[str] | None] = {"op": run.costs.ops, "kernel": run.costs.kernels}
+    for kind, tally in named.items():
+        if tally:
+            yield [Extra(kind, name, amount) for name, amount in extras(tally, str).items()]
