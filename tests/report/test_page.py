@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from profiler_daemon.analysis.run import Run
+from profiler_daemon.reports import results
 from profiler_daemon.reports.model import Report
-from profiler_daemon.reports.page import write_page
 from profiler_daemon.reports.reading import make_report
 from support.browser import (
     TIMEOUT_MS,
@@ -131,7 +131,7 @@ def test_backticks_become_code_and_what_is_between_them_stays_text(show):
 
 
 def test_it_works_in_a_sandboxed_frame(browser, tmp_path):
-    write_page(throttled(), tmp_path / "a.html")
+    results.Report(throttled()).write_html(tmp_path / "a.html")
     source = html.escape((tmp_path / "a.html").read_text("utf-8"))
     frame = f'<iframe sandbox="allow-scripts" width="900" height="700" srcdoc="{source}"></iframe>'
     (tmp_path / "notebook.html").write_text(f'<meta charset="utf-8">{frame}', "utf-8")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from profiler_daemon.reports.page import write_page
+from profiler_daemon.reports import results
 from profiler_daemon.reports.reading import make_report
 from support import SHARED, cli, needs_perf, needs_program, needs_shared, run
 from support.browser import chromium, report_page
@@ -114,7 +114,7 @@ def test_go_opens_the_pprof_export(job, tmp_path):
 @pytest.mark.system
 @needs_program("chromium", "chromium")
 def test_the_flame_graph_follows_the_steps_and_the_kind_of_time(job, tmp_path):
-    write_page(make_report([job[0]]), tmp_path / "page.html")
+    results.Report(make_report([job[0]])).write_html(tmp_path / "page.html")
     with chromium() as browser, report_page(browser, tmp_path / "page.html") as page:
 
         def shown():

@@ -11,8 +11,8 @@ from profiler_daemon.analysis.op_times import OpTotals
 from profiler_daemon.analysis.profile import Owner, Role, Series
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.reports import results
 from profiler_daemon.reports.model import Report
-from profiler_daemon.reports.page import write_page
 from support import needs_program
 
 NAN = float("nan")
@@ -52,7 +52,7 @@ def showing(browser, folder):
     with contextlib.ExitStack() as pages:
 
         def show(report, **size):
-            write_page(report, folder / "report.html")
+            results.Report(report).write_html(folder / "report.html")
             assert (folder / "report.html").stat().st_size < 10_000_000
             return pages.enter_context(report_page(browser, folder / "report.html", **size))
 

@@ -34,6 +34,7 @@ _SCRIPTS = (
     "ranks.js",
     "steps.js",
     "device.js",
+    "flame_boxes.js",
     "flame.js",
     "picker.js",
     "counters.js",
@@ -41,6 +42,7 @@ _SCRIPTS = (
     "ops.js",
     "main.js",
 )
+_COMPARE_SCRIPTS = ("common.js", "keys.js", "names.js", "flame_boxes.js", "compare.js")
 
 
 def report_page(report: Report) -> bytes:
@@ -48,12 +50,7 @@ def report_page(report: Report) -> bytes:
 
 
 def comparison_page(outcome: Outcome) -> bytes:
-    return _page("compare.html", ("common.js", "names.js", "compare.js"), functools.partial(compare_content, outcome))
-
-
-def write_page(report: Report, path: StrPath) -> None:
-    with write_whole(path) as file:
-        file.write(report_page(report))
+    return _page("compare.html", _COMPARE_SCRIPTS, functools.partial(compare_content, outcome))
 
 
 def _page(layout: str, script_names: Sequence[str], make_content: Callable[[float], Json]) -> bytes:

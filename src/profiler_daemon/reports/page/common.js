@@ -27,6 +27,7 @@ const plain = name => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;").repl
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const count = value => WHOLE.format(value);
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const largest = values => values.reduce((most, value) => Math.max(most, value), 0);
 
 const unitOf = us => (us >= 999500 ? ["s", 1e6] : us >= 999.5 ? ["ms", 1e3] : ["us", 1]);

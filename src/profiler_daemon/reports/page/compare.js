@@ -1,6 +1,4 @@
 const [SLOWER, FASTER, SAME] = ["#d9480f", "#1c7ed6", "#6b7480"];
-const FLAME_ROW = 18;
-const NARROWEST = 0.002;
 const LABELS = ["A", "B"];
 
 const signed = us => `${us < 0 ? "−" : "+"}${duration(Math.abs(us))}`;
@@ -53,45 +51,26 @@ function tint([before, after], wholes) {
   return share > 0.02 ? `color-mix(in srgb, ${after > before ? SLOWER : FASTER} ${15 + 45 * share}%, #fff)` : "#e6e9ee";
 }
 
-function drawFlame(root = -1, focused = null) {
+function drawFlame(root = -1) {
   const { nodes, samples } = report.flame;
-  const side = Number(find("#flame select").value);
-  const times = node => nodes[node].slice(4);
-  const children = Map.groupBy(nodes.keys(), node => nodes[node][0]);
-  const sum = (chosen, at) => chosen.reduce((whole, node) => whole + times(node)[at], 0);
-  const [roots, wholes] = [root < 0 ? children.get(-1) : [root], [0, 1].map(at => sum(children.get(-1), at))];
-  const boxes = new Map();
-  let deepest = 0;
-  function place(chosen, left, depth) {
-    for (const node of chosen.toSorted((a, b) => times(b)[side] - times(a)[side])) {
-      const width = times(node)[side] / sum(roots, side);
-      if (width < NARROWEST) break;
-      const [, name, file, isOwn, before, after] = nodes[node];
-      const title = `${name} (${file}): ${signed(after - before)} a step, from ${duration(before)} to ${duration(after)}`;
-      const describe = () => (find("#flame .readout").textContent = title);
-      boxes.set(node, element("button", {
-        title, onfocus: describe, onpointerenter: describe, onclick: () => drawFlame(node === root ? -1 : node, node),
-        style: `left: ${100 * left}%; width: ${100 * width}%; top: ${depth * FLAME_ROW}px; background: ${tint(times(node), wholes)}; font-weight: ${isOwn ? 700 : 400}`,
-      }, name));
-      deepest = Math.max(deepest, depth);
-      place(children.get(node) ?? [], left, depth + 1);
-      left += width;
-    }
+  const [parents, times] = [nodes.map(([parent]) => parent), [0, 1].map(at => nodes.map(node => node[4 + at]))];
+  const wholes = times.map(side => side.reduce((whole, us, node) => whole + (parents[node] < 0 ? us : 0), 0));
+  function describe(node) {
+    const [, name, file, isOwn, before, after] = nodes[node];
+    const title = `${name} (${file}): ${signed(after - before)} a step, from ${duration(before)} to ${duration(after)}`;
+    return { name, title, style: `background: ${tint([before, after], wholes)}; font-weight: ${isOwn ? 700 : 400}` };
   }
-  place(roots, 0, 0);
-  find("#flame .boxes").style.height = `${(deepest + 1) * FLAME_ROW}px`;
-  find("#flame .boxes").replaceChildren(...boxes.values());
-  boxes.get(focused)?.focus();
+  const zoom = (next, focused) => focusBox(drawFlame(next), focused);
   say(
     "#flame",
     `An estimate from ${plural(samples[0], "sample")} of A and ${count(samples[1])} of B. Orange takes longer in B, and blue less long.`,
     "What vanished shows with the widths of A. Your own code is bold. Click a function to zoom, and again to go back.",
   );
+  return drawBoxes({ parents, sizes: times[find("#flame select").value], root, describe, zoom });
 }
 
 drawVerdict();
 drawTables();
 drawSteps();
 if (hasBody("#flame", report.flame)) drawFlame();
-find("#flame select").onchange = () => drawFlame();
 find("main").removeAttribute("aria-busy");

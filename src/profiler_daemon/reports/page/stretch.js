@@ -2,7 +2,6 @@
 // On that axis step n reaches from n - 0.5 to n + 0.5. A row is one of the embedded bins of steps.
 
 const SHORTEST_US = 10;
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 // The last index whose value is at most `wanted`, or -1.
 function lastAtMost(values, wanted) {
