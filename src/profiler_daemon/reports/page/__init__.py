@@ -13,7 +13,6 @@ from string import Template
 import msgspec
 
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.files import StrPath, write_whole
 from profiler_daemon.reports.compare.model import Outcome
 from profiler_daemon.reports.model import Report
 from profiler_daemon.reports.page.compare import compare_content
