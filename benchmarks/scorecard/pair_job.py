@@ -63,25 +63,29 @@ def train(pair, is_changed, stem):
     optimizer, batch = torch.optim.SGD(model.parameters(), lr=1e-3), torch.randn(pair.rows, *row)
     change, size = next(each for each in CHANGES if each.__name__ == pair.change), 0
 
-    def step():
+    def step(size):
         start = time.perf_counter()
-        piece = timed(change, size) if size else 0
+        if size:
+            change(size)
         optimizer.zero_grad()
         model(batch).square().mean().backward()
         optimizer.step()
-        return piece, time.perf_counter() - start - piece
+        return time.perf_counter() - start
 
-    usual = statistics.median(step()[1] for _ in range(WARM_UP))
+    usual = statistics.median(step(0) for _ in range(WARM_UP))
     if is_changed:
         size = 100
         for _ in range(4):
             size = max(1, round(size * pair.strength * usual / min(timed(change, size) for _ in range(2))))
     schedule = torch.profiler.schedule(wait=0, warmup=1, active=STEPS, repeat=1)
     with profiler_daemon.profile(schedule=schedule, record_shapes=pair.has_shapes) as prof:
-        times = []
         for _ in range(STEPS + 1):
-            times.append(step())
+            step(size)
             prof.step()
     prof.export_chrome_trace(stem.with_suffix(".trace.json.gz"))
-    pieces, rest = map(sum, zip(*times[1:], strict=True))
-    return {"size": pieces / rest, "names": [pair.change, CHANGES[change]]}
+    if not is_changed:
+        return None
+    # The truth: steps with and without the change, in turns, so that the machine's drift cancels.
+    with profiler_daemon.profile(record_shapes=pair.has_shapes):
+        ratios = [step(size) / step(0) for _ in range(STEPS)]
+    return {"size": statistics.median(ratios) - 1, "names": [pair.change, CHANGES[change]]}

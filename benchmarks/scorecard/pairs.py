@@ -48,7 +48,7 @@ def _record_one(pair, role, folder):
     process = multiprocessing.get_context("fork").Process(target=_train, args=(pair, role == "changed", stem))
     process.start()
     process.join()
-    return json.loads(stem.with_suffix(".planted.json").read_text())["size"]
+    return json.loads(stem.with_suffix(".planted.json").read_text())
 
 
 def record(pairs, folder):
@@ -58,7 +58,7 @@ def record(pairs, folder):
             for role in ("before", "again"):
                 _record_one(pair, role, folder)
             for _ in range(TRIES):  # A change that came out under 10% is planted again, larger.
-                if (size := _record_one(pair, "changed", folder)) >= LEAST:
+                if (size := _record_one(pair, "changed", folder)["size"]) >= LEAST:
                     break
                 pair.strength *= 1.3
             print(f"{pair.name}: +{size:.0%}", file=sys.stderr, flush=True)

@@ -119,7 +119,7 @@ def test_ops_that_do_the_same_work_show_the_machines_drift(tmp_path):
     before = traced(tmp_path / "a", QUIET)
     again = profiler_daemon.compare(before, traced(tmp_path / "b", NOISY))
     assert (again.verdict, again.change, again.differences) == ("same", pytest.approx(0, abs=0.005), [])
-    assert "As measured, the change is +10.6%" in again.notes[0]
+    assert "measured at 23.0 ms (+10.6%)" in again.notes[0]
     found = profiler_daemon.compare(before, traced(tmp_path / "c", NOISY, extra=2500))
     assert (found.verdict, found.change) == ("slower", pytest.approx(0.12, abs=0.005))
     assert [(each.name, each.status) for each in found.differences if each.kind == "op"] == [("aten::sort", "new")]

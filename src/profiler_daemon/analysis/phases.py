@@ -29,6 +29,7 @@ UPDATES = re.compile(r"torch/optim/(?!lr_scheduler)|torch/nn/utils/clip_grad|tor
 # Old traces file torch's own ranges with the ops, and name a node without its engine.
 _OLD_RANGE = re.compile(rf"{STEP_PREFIX}|{LOADER.pattern}|{_OPTIMIZER.pattern}")
 _OLD_NODE = re.compile(r"\w+Backward\d*$|torch::autograd::")
+_AFTER_ALL_REDUCE = re.compile(r"torch\.distributed\.ddp\.reducer::")  # DDP waits for its ranks inside `backward()`.
 _MANY_PASSES = 5  # Times the ops of a step's own forward pass. Less, in most steps, is a teacher or a frozen part.
 
 
@@ -67,7 +68,8 @@ def find_phases(trace: Trace, ops: Slices, marked: Marked, code: StepCode) -> di
         ),
         "data": loads,
         "backward": _runs(
-            nodes, np.sort(np.concatenate([tops.starts[trains], updates.starts, loads.starts, marked.steps.starts]))
+            Slices.joined([nodes, ops[ops.named(trace.names, _AFTER_ALL_REDUCE.match)]]),
+            np.sort(np.concatenate([tops.starts[trains], updates.starts, loads.starts, marked.steps.starts])),
         ),
         "forward": Slices.joined([_runs(tops[trains], np.sort(np.append(edges, loads.starts))), untrained]),
         "optimizer": Slices.joined([updates, code.spans(lambda place: bool(UPDATES.search(place.file)))]),

@@ -9,6 +9,10 @@ from profiler_daemon.records import Record
 _VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
+    "LD_PRELOAD",
+    "MALLOC_MMAP_THRESHOLD_",
+    "MALLOC_TRIM_THRESHOLD_",
+    "THP_MEM_ALLOC_ENABLE",
     "PYTORCH_CUDA_ALLOC_CONF",
     "CUDA_LAUNCH_BLOCKING",
     "HIP_LAUNCH_BLOCKING",

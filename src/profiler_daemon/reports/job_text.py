@@ -72,6 +72,8 @@ def _ending(life: Life, has_peers: bool) -> str:
     how = how_it_ended(ended)
     when = wording.local_time(ended.time or rank.last)
     step = f"after step {rank.steps - 1:,}" if rank.steps else "before its first step"
+    is_sudden = ended.how != "exit" and not ended.error  # Steps reach the journal twice a second.
+    step += " or one in the next half second" * bool(rank.steps and is_sudden)
     at = f"{'at' if ended.time else 'and was last seen at'} {when:%H:%M:%S on %Y-%m-%d}" if when else ""
     killed = " The kernel had just killed another process in its cgroup for want of memory."
     was = " was" * (ended.how in ("signal", "out_of_memory"))

@@ -1,11 +1,13 @@
 """Fitting text to the terminal."""
 
+import re
 import shutil
 import textwrap
 
 from profiler_daemon.errors import printable
 
 _MOST_NOTES = 12
+_BEFORE_UNIT = re.compile(r"(?<=[0-9]) (?=(us|ms|s)\b)")
 
 
 def terminal_width() -> int:
@@ -13,9 +15,10 @@ def terminal_width() -> int:
 
 
 def wrapped(text: str, width: int, first_indent: str, indent: str) -> list[str]:
-    return textwrap.wrap(
-        printable(text), width, initial_indent=first_indent, subsequent_indent=indent, break_on_hyphens=False
-    )
+    """A number stays on the line of its unit."""
+    joined = _BEFORE_UNIT.sub("\0", printable(text))
+    lines = textwrap.wrap(joined, width, initial_indent=first_indent, subsequent_indent=indent, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
 
 
 def shortened(name: str, room: int) -> str:

@@ -73,7 +73,7 @@ def _lengths(runs: list[Run]) -> Iterator[tuple[str, str]]:
     sentences = [
         f"{wording.signed(tail.extra_us)} against the median",
         ", ".join(parts),
-        "In " * bool(places) + ", ".join(reversed(places)),
+        "In " * bool(places) + ", and in ".join(reversed(places)),
     ]
     which = f"{tail.steps:,} steps" if tail.steps > 1 else "step"
     yield f"The slowest {which}" + f" of {run.label}" * (len(runs) > 1), ". ".join(filter(None, sentences))

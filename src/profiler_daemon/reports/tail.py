@@ -57,7 +57,10 @@ def find_tail(run: Run) -> Tail | None:
 
 
 def _largest(extras: list[Extra], whole: float) -> list[Extra]:
-    found = [each for each in extras if each.extra_us >= _LEAST_SHARE * whole]
+    """One can grow by more than the step did, if another shrank or it is on another thread."""
+    found = [
+        each._replace(extra_us=min(each.extra_us, whole)) for each in extras if each.extra_us >= _LEAST_SHARE * whole
+    ]
     return sorted(found, key=lambda each: (-each.extra_us, each.name))[:_MOST_OF_KIND]
 
 

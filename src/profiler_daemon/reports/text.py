@@ -101,7 +101,7 @@ def _overview(name: str, runs: list[Run], width: int) -> Iterator[str]:
     count = sum(len(steps) for steps, _ in stepped)
     durs = np.concatenate([steps.durs[chosen] for steps, chosen in stepped])
     source = next(run.step_source for run in runs if len(run.steps))
-    median = wording.duration(float(np.median(durs)))
+    median = wording.duration(float(np.quantile(durs, 0.5, method="inverted_cdf")))  # As p50.
     lost = sum(run.lost_steps or 0 for run in runs)
     also = f" {lost:,} more {'were' if lost > 1 else 'was'} lost." if lost else ""
     yield f"{name}: {count:,} step{'s' * (count > 1)}, from {source}.{also} The median took {median}."

@@ -20,10 +20,13 @@ from profiler_daemon.reports.compare.side import FEWEST_STEPS, Side
 _QUICK = 0.1  # The quantile of an op's time that is its level.
 _SAME_INPUTS = 0.02
 # The most that a machine is taken to change: one op's time in a step, one op's level, and all ops' level.
-_MOST_IN_STEP, _MOST_OF_OP, _MOST_OF_ALL = 0.6, 0.4, 0.08
+_MOST_IN_STEP, _MOST_OF_OP, _MOST_OF_ALL = 1, 0.4, 0.15
+# malloc reuses memory in one run of a job and not in the next. The faults that this makes cost up to so much each.
+_MOST_FAULT_US = 5
+_LEAST_STEADY = 0.25  # Of the time on a CPU. Fewer steady ops say too little of the rest.
 _MOST_CORRECTED = 0.25  # Of a step. Beyond it, the variation is taken for the job's.
-# What may be left after the correction, as a share of: itself; the ops' level; other time on a CPU; a device's time.
-_OF_CORRECTION, _OF_LEVEL, _OF_RUNNING, _OF_DEVICE = 0.25, 0.04, 0.12, 0.01
+# What may be left after the correction, as a share of: itself; the ops' level; other time on a CPU; all work.
+_OF_CORRECTION, _OF_LEVEL, _OF_RUNNING, _OF_WORK = 0.25, 0.04, 0.12, 0.01
 _LEAST = 0.02  # Even steps that do not vary at all may differ by this much in another run.
 
 
@@ -64,12 +67,14 @@ def find_drift(before: Side, after: Side, is_same_setup: bool) -> Drift:
     spread = max(_spread(side) for side in sides)
     steady = {run: dict(_steady_ops(run, side)) for side in sides for run in side.runs}
     levels = [_levels(side, steady) for side in sides] if all(steady.values()) else [{}, {}]
-    shifts = _level_shifts(levels[0], levels[1], min(spread, _MOST_OF_ALL)) if is_same_setup else {}
+    faults = [side.mean(run.steps.measure("faults") for run in side.runs).value for side in sides]
+    more_faults = faults[1] - faults[0] if all(faults) else 0
+    shifts = _level_shifts(levels[0], levels[1], min(spread, _MOST_OF_ALL), more_faults) if is_same_setup else {}
     if all(levels):
         drift = _corrected(before, after, steady, shifts)
         correction = after.mean(map(drift.of_steps, after.runs)).value
         drift.error_us = _OF_CORRECTION * abs(correction - drift.level_us)
-        if abs(correction) > _MOST_CORRECTED * step:
+        if abs(correction - drift.level_us) > _MOST_CORRECTED * step:
             drift, levels = Drift(), [{}, {}]
 
     running = [side.mean(running_time(run) - drift.of_steps(run) for run in side.runs).value for side in sides]
@@ -77,7 +82,8 @@ def find_drift(before: Side, after: Side, is_same_setup: bool) -> Drift:
     unshifted = sum(level for name, (_, level) in levels[0].items() if name not in shifts)
     most = min(spread, _OF_LEVEL) * unshifted + min(spread, _OF_RUNNING) * max(running[0] - in_ops, 0)
     drift.possible_us = float(np.clip(running[1] - running[0], -most, most))
-    drift.error_us += _OF_DEVICE * before.mean(run.steps.part("device") for run in before.runs).value
+    on_device = before.mean(run.steps.part("device") for run in before.runs).value
+    drift.error_us += _OF_WORK * (running[0] + on_device)
     return drift
 
 
@@ -117,7 +123,7 @@ def _levels(side: Side, steady: dict[Run, dict[str, _Steady]]) -> _Levels:
     }
 
 
-def _level_shifts(before: _Levels, after: _Levels, most: float) -> dict[str, float]:
+def _level_shifts(before: _Levels, after: _Levels, most: float, more_faults: float) -> dict[str, float]:
     """For each op that does the same work on both sides, unless they moved further than a machine would move them."""
     shifts = {}
     for name in before.keys() & after.keys():
@@ -126,7 +132,9 @@ def _level_shifts(before: _Levels, after: _Levels, most: float) -> dict[str, flo
         is_same_work = np.allclose(work[is_known], its_work[is_known], _SAME_INPUTS / 2)
         if is_same_work and max(level, its_level) <= (1 + _MOST_OF_OP) * min(level, its_level):
             shifts[name] = its_level - level
-    return shifts if abs(sum(shifts.values())) <= most * sum(level for _, level in before.values()) else {}
+    shift = sum(shifts.values())
+    by_faults = _MOST_FAULT_US * max(more_faults * np.sign(shift), 0)
+    return shifts if abs(shift) <= most * sum(level for _, level in before.values()) + by_faults else {}
 
 
 def _corrected(before: Side, after: Side, steady: dict[Run, dict[str, _Steady]], shifts: dict[str, float]) -> Drift:
@@ -137,6 +145,22 @@ def _corrected(before: Side, after: Side, steady: dict[Run, dict[str, _Steady]],
     drift = Drift(level_us=sum(shifts.values()))
     for side, shifted in ((before, {}), (after, shifts)):
         for run in side.runs:
-            columns = {name: above[run][name] - usual[name].value + shifted.get(name, 0) for name in sorted(shared)}
-            drift.corrections[run] = Tally.of_columns(columns)
+            ops = steady[run]
+            level_share = sum(shifted.values()) / max(sum(ops[name].level for name in shifted), 1)
+            columns = {
+                name: above[run][name] - usual[name].value + shifted.get(name, level_share * ops[name].level)
+                for name in sorted(shared)
+            }
+            drift.corrections[run] = Tally.of_columns(columns | _of_other_work(run, columns))
     return drift
+
+
+def _of_other_work(run: Run, corrections: dict[str, Floats]) -> dict[str, Floats]:
+    """The rest of a step's time on a CPU is taken to have drifted as its steady ops did."""
+    assert run.ops_by_step is not None
+    times = dict(zip(run.ops_by_step.names, run.ops_by_step.matrix(OWN_RUNNING, len(run.steps)).T, strict=True))
+    in_steady = sum((times[name] for name in corrections), np.zeros(len(run.steps)))
+    share = sum(corrections.values()) / np.maximum(in_steady, 1) * (in_steady > _LEAST_STEADY * running_time(run))
+    others = {name: each for name, each in times.items() if name not in corrections and name != STEP_RANGES}
+    others[STEP_RANGES] = (running_time(run) - in_steady - sum(others.values())).clip(0)
+    return {name: each * share for name, each in others.items()}

@@ -8,6 +8,8 @@ from profiler_daemon.reports.compare.side import Side
 Kind = Literal["part", "phase", "op", "kernel", "function"]
 Verdict = Literal["slower", "faster", "same"]
 
+_LEAST_DRIFT = 0.01  # Of B's step.
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -46,3 +48,8 @@ class Outcome:
     @property
     def measured_change(self) -> float:
         return round(self.step_us[1] / self.step_us[0] - 1, 4)
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether the machine's drift is large enough to speak of."""
+        return abs(self.step_us[0] * (1 + self.change) / self.step_us[1] - 1) >= _LEAST_DRIFT

@@ -16,7 +16,6 @@ _LEAST_CHANGE = 0.02
 _ASSUMED_SPREAD, _ON_DEVICE = 0.1, 0.03  # Of a step, where too few show it; and of the time that a device is busy.
 _SURE = 1000  # Degrees of freedom, for a variance that is assumed.
 _WIDEST = 0.1  # An interval that reaches further both ways tells too little.
-_LEAST_SAID = 0.02  # Of a step, for the machine's drift.
 _LACKING = {
     "op": "has no ops",
     "kernel": "has no kernels",
@@ -68,11 +67,11 @@ def _of_verdict(outcome: Outcome) -> Iterator[str]:
         )
     elif outcome.too_few_steps:
         yield "The steps vary so much that there are too few to tell. Capture more of them, or repeat each run."
-    if abs(outcome.measured_change - outcome.change) >= _LEAST_SAID:
+    if outcome.is_corrected:
         has_shapes = all(any(run.shapes.values()) for side in outcome.sides for run in side.runs)
         yield (
-            f"As measured, the change is {outcome.measured_change:+.1%}. The rest of that is taken for the machine's "
-            "drift, since it is in ops that do the same work on both sides."
+            f"B's steps were measured at {wording.precise(outcome.step_us[1])} ({outcome.measured_change:+.1%}). Ops that "
+            "do the same work on both sides ran at another speed, as a machine or its allocator can make them, so B's times here are scaled to A's."
             + " If their inputs changed, capture with shapes, so that this is known."
             * (not has_shapes)
         )
