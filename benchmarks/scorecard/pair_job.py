@@ -64,28 +64,30 @@ def train(pair, is_changed, stem):
     change, size = next(each for each in CHANGES if each.__name__ == pair.change), 0
 
     def step(size):
+        """The time of the change, and of the rest."""
         start = time.perf_counter()
-        if size:
-            change(size)
+        piece = timed(change, size) if size else 0
         optimizer.zero_grad()
         model(batch).square().mean().backward()
         optimizer.step()
-        return time.perf_counter() - start
+        return piece, time.perf_counter() - start - piece
 
-    usual = statistics.median(step(0) for _ in range(WARM_UP))
+    usual = statistics.median(step(0)[1] for _ in range(WARM_UP))
     if is_changed:
         size = 100
         for _ in range(4):
             size = max(1, round(size * pair.strength * usual / min(timed(change, size) for _ in range(2))))
     schedule = torch.profiler.schedule(wait=0, warmup=1, active=STEPS, repeat=1)
     with profiler_daemon.profile(schedule=schedule, record_shapes=pair.has_shapes) as prof:
+        times = []
         for _ in range(STEPS + 1):
-            step(size)
+            times.append(step(size))
             prof.step()
     prof.export_chrome_trace(stem.with_suffix(".trace.json.gz"))
     if not is_changed:
         return None
-    # The truth: steps with and without the change, in turns, so that the machine's drift cancels.
+    # A change also slows the rest of its step, as a fork does. Steps with and without it, in turns, say how much.
     with profiler_daemon.profile(record_shapes=pair.has_shapes):
-        ratios = [step(size) / step(0) for _ in range(STEPS)]
-    return {"size": statistics.median(ratios) - 1, "names": [pair.change, CHANGES[change]]}
+        indirect = statistics.median(step(size)[1] / step(0)[1] for _ in range(STEPS))
+    pieces, rest = map(sum, zip(*times[1:], strict=True))
+    return {"size": (1 + pieces / rest) * indirect - 1, "names": [pair.change, CHANGES[change]]}

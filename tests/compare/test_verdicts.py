@@ -63,7 +63,8 @@ def test_a_slow_step_that_recurs_counts_and_one_that_does_not_is_left_out_and_sa
     assert (found.verdict, found.change) == ("slower", 0.5)
     found = compared(usual, run_of([STEP] * 35, blocked=[STEP * 50 * (n == 7) for n in range(35)]))
     assert (found.verdict, found.change) == ("same", 0)
-    assert found.notes == ["B has 1 slow step that did not recur, of up to 1.0 s. It is left out."]
+    assert found.too_few_steps
+    assert found.notes[-1] == "B has 1 slow step of up to 1.0 s, which is too few to give a rate. It is left out."
 
 
 def test_ranks_that_step_together_are_no_more_evidence_than_one():
@@ -106,7 +107,7 @@ def traced(folder, speeds, rows=64, extra=0, mm=12_000):
         play.op("aten::mm", round(mm * speed), **{"Input Dims": [[rows, 8]], "Input type": ["float"]})
         play.op("aten::relu", round(8000 * speed))
         if extra:
-            play.op("aten::sort", extra)
+            play.op("aten::sort", round(extra * speed))
     folder.mkdir()
     play.report(folder)
     return play.merged.path
@@ -119,9 +120,9 @@ def test_ops_that_do_the_same_work_show_the_machines_drift(tmp_path):
     before = traced(tmp_path / "a", QUIET)
     again = profiler_daemon.compare(before, traced(tmp_path / "b", NOISY))
     assert (again.verdict, again.change, again.differences) == ("same", pytest.approx(0, abs=0.005), [])
-    assert "measured at 23.0 ms (+10.6%)" in again.notes[0]
+    assert "a step took 20.8 ms, and now 23.0 ms (+10.6%)" in again.notes[0]
     found = profiler_daemon.compare(before, traced(tmp_path / "c", NOISY, extra=2500))
-    assert (found.verdict, found.change) == ("slower", pytest.approx(0.12, abs=0.005))
+    assert (found.verdict, found.change) == ("slower", pytest.approx(0.125, abs=0.005))
     assert [(each.name, each.status) for each in found.differences if each.kind == "op"] == [("aten::sort", "new")]
 
 

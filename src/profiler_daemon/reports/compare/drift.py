@@ -19,8 +19,8 @@ from profiler_daemon.reports.compare.side import FEWEST_STEPS, Side
 
 _QUICK = 0.1  # The quantile of an op's time that is its level.
 _SAME_INPUTS = 0.02
-# The most that a machine is taken to change: one op's time in a step, one op's level, and all ops' level.
-_MOST_IN_STEP, _MOST_OF_OP, _MOST_OF_ALL = 1, 0.4, 0.15
+# The most that a machine is taken to change: one op's level, and all ops' level.
+_MOST_OF_OP, _MOST_OF_ALL = 0.4, 0.15
 # malloc reuses memory in one run of a job and not in the next. The faults that this makes cost up to so much each.
 _MOST_FAULT_US = 5
 _LEAST_STEADY = 0.25  # Of the time on a CPU. Fewer steady ops say too little of the rest.
@@ -72,7 +72,8 @@ def find_drift(before: Side, after: Side, is_same_setup: bool) -> Drift:
     shifts = _level_shifts(levels[0], levels[1], min(spread, _MOST_OF_ALL), more_faults) if is_same_setup else {}
     if all(levels):
         drift = _corrected(before, after, steady, shifts)
-        correction = after.mean(map(drift.of_steps, after.runs)).value
+        of_before, of_after = (side.mean(map(drift.of_steps, side.runs)).value for side in sides)
+        correction = of_after - of_before
         drift.error_us = _OF_CORRECTION * abs(correction - drift.level_us)
         if abs(correction - drift.level_us) > _MOST_CORRECTED * step:
             drift, levels = Drift(), [{}, {}]
@@ -106,7 +107,7 @@ def _steady_ops(run: Run, side: Side) -> Iterator[tuple[str, _Steady]]:
     is_steady = (np.ptp(calls, axis=0) == 0) & (np.ptp(elements, axis=0) <= _SAME_INPUTS * elements[0]) & (levels > 0)
     for index in np.flatnonzero(is_steady).tolist():
         if ops.names[index] != STEP_RANGES:
-            above = np.minimum(times[:, index] - levels[index], _MOST_IN_STEP * levels[index])
+            above = times[:, index] - levels[index]
             yield ops.names[index], _Steady((calls[0, index], elements[0, index]), float(levels[index]), above)
 
 
@@ -138,17 +139,20 @@ def _level_shifts(before: _Levels, after: _Levels, most: float, more_faults: flo
 
 
 def _corrected(before: Side, after: Side, steady: dict[Run, dict[str, _Steady]], shifts: dict[str, float]) -> Drift:
-    """Both sides are brought to A's mean speed, so A's times stay as they were measured."""
+    """Both sides are brought to the speed of A's median step."""
     above = {run: {name: each.above for name, each in ops.items()} for run, ops in steady.items()}
-    usual = before.means((run, Tally.of_columns(above[run])) for run in before.runs)
     shared = set.intersection(*map(set, above.values()))
+    usual = {
+        name: np.median(np.concatenate([above[run][name][before.weights[run] > 0] for run in before.runs]))
+        for name in shared
+    }
     drift = Drift(level_us=sum(shifts.values()))
     for side, shifted in ((before, {}), (after, shifts)):
         for run in side.runs:
             ops = steady[run]
             level_share = sum(shifted.values()) / max(sum(ops[name].level for name in shifted), 1)
             columns = {
-                name: above[run][name] - usual[name].value + shifted.get(name, level_share * ops[name].level)
+                name: above[run][name] - usual[name] + shifted.get(name, level_share * ops[name].level)
                 for name in sorted(shared)
             }
             drift.corrections[run] = Tally.of_columns(columns | _of_other_work(run, columns))

@@ -8,7 +8,7 @@ from profiler_daemon.reports.compare.side import Side
 Kind = Literal["part", "phase", "op", "kernel", "function"]
 Verdict = Literal["slower", "faster", "same"]
 
-_LEAST_DRIFT = 0.01  # Of B's step.
+_LEAST_DRIFT = 0.01
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Setting:
 @dataclass
 class Outcome:
     sides: tuple[Side, Side]
-    step_us: tuple[float, float]  # The means, as they were measured.
+    step_us: tuple[float, float]  # The means, as they were measured,
+    corrected_us: tuple[float, float]  # and with the machine's drift taken out.
     verdict: Verdict
     change: float
     interval: tuple[float, float]
@@ -52,4 +53,6 @@ class Outcome:
     @property
     def is_corrected(self) -> bool:
         """Whether the machine's drift is large enough to speak of."""
-        return abs(self.step_us[0] * (1 + self.change) / self.step_us[1] - 1) >= _LEAST_DRIFT
+        return (
+            abs(self.corrected_us[1] * self.step_us[0] / (self.corrected_us[0] * self.step_us[1]) - 1) >= _LEAST_DRIFT
+        )

@@ -80,7 +80,7 @@ def _lay_out(steps: Steps) -> tuple[Floats, Mask, Ints]:
         places = np.cumsum(weights) - 1
         blocks = places // period * min(periods, _MOST_BLOCKS) // periods
         return weights * (places < periods * period), one_offs, blocks.clip(0, periods - 1).astype(np.int64)
-    if not period and weights[slow].sum() <= _MOST_ONE_OFFS:
+    if weights[slow].sum() <= _MOST_ONE_OFFS:
         weights, one_offs = weights * ~slow, slow
     count = min(max(math.isqrt(int(weights.sum())) // 3, _FEWEST_BLOCKS), _MOST_BLOCKS)
     blocks = (np.cumsum(weights) - weights / 2) * count // weights.sum()

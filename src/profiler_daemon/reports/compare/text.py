@@ -30,9 +30,8 @@ def render(outcome: Outcome) -> str:
 
 
 def headline(outcome: Outcome) -> str:
-    old, new = map(wording.precise, outcome.step_us)
-    if outcome.is_corrected:
-        new = f"{wording.precise(outcome.step_us[0] * (1 + outcome.change))}, at the same machine speed"
+    old, new = map(wording.precise, outcome.corrected_us if outcome.is_corrected else outcome.step_us)
+    new += ", at the same machine speed" * outcome.is_corrected
     low, high = outcome.interval
     if outcome.verdict == "same":
         verdict = "Too few steps to tell" if outcome.too_few_steps else "B is the same as A"

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE
 from profiler_daemon.reports.compare.differences import Differences
@@ -39,13 +41,33 @@ def compare_sides(before: Side, after: Side, unread: list[str]) -> Outcome:
     )
 
     differences = Differences(before, after, drift, min(old, new))
-    too_few = min(side.step_count for side in sides) < FEWEST_STEPS or (verdict == "same" and noise > _WIDEST)
+    too_few = min(side.step_count for side in sides) < FEWEST_STEPS or (
+        verdict == "same" and max(noise, *map(_left_out, sides)) > _WIDEST
+    )
     interval = round(low, 4), round(high, 4)
     outcome = Outcome(
-        sides, (old, new), verdict, round(ratio - 1, 4), interval, too_few, differences.find(), setup, [], unread
+        sides,
+        (old, new),
+        (means[0].value, means[1].value),
+        verdict,
+        round(ratio - 1, 4),
+        interval,
+        too_few,
+        differences.find(),
+        setup,
+        [],
+        unread,
     )
     outcome.notes = [*(f"Left out: {why}" for why in unread), *_of_verdict(outcome), *_of_sides(sides, differences)]
     return outcome
+
+
+def _left_out(side: Side) -> float:
+    """The share of its time by which the slow steps that do not count exceeded the median."""
+    return float(
+        sum((run.steps.durs - np.median(run.steps.durs))[side.one_offs[run]].sum() for run in side.runs)
+        / sum(run.steps.durs @ run.steps.weights for run in side.runs)
+    )
 
 
 def _step_time(side: Side, drift: Drift) -> Mean:
@@ -68,10 +90,11 @@ def _of_verdict(outcome: Outcome) -> Iterator[str]:
     elif outcome.too_few_steps:
         yield "The steps vary so much that there are too few to tell. Capture more of them, or repeat each run."
     if outcome.is_corrected:
+        old, new = map(wording.precise, outcome.step_us)
         has_shapes = all(any(run.shapes.values()) for side in outcome.sides for run in side.runs)
         yield (
-            f"B's steps were measured at {wording.precise(outcome.step_us[1])} ({outcome.measured_change:+.1%}). Ops that "
-            "do the same work on both sides ran at another speed, as a machine or its allocator can make them, so B's times here are scaled to A's."
+            f"As measured, a step took {old}, and now {new} ({outcome.measured_change:+.1%}). Ops that do the same work "
+            "ran at different speeds, as a machine or its allocator can make them, so times here are scaled to one."
             + " If their inputs changed, capture with shapes, so that this is known."
             * (not has_shapes)
         )
@@ -83,8 +106,9 @@ def _of_sides(sides: tuple[Side, Side], differences: Differences) -> Iterator[st
         if slow:
             count = max(int(each.sum()) for each in side.one_offs.values())
             yield (
-                f"{label} has {wording.counted_noun(count, 'slow step')} that did not recur, of up to "
-                f"{wording.duration(max(slow))}. {'They are' if count > 1 else 'It is'} left out."
+                f"{label} has {wording.counted_noun(count, 'slow step')} of up to "
+                f"{wording.duration(max(slow))}, which is too few to give a rate. "
+                f"{'They are' if count > 1 else 'It is'} left out."
             )
         for kind in differences.kinds:
             if kind in _LACKING and differences.has(kind, other) and not differences.has(kind, side):

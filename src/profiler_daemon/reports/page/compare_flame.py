@@ -26,8 +26,7 @@ def flame_of_difference(outcome: Outcome, scale: float) -> Json | None:
     shared = shared_files(*({place for stack in each for place in stack} for each in stacks))
     indices: dict[tuple[int, tuple[str, str]], int] = {}
     places, times = list[tuple[int, Place]](), list[list[float]]()
-    # B's step is taken at A's speed, as in the verdict.
-    for side, step_us in enumerate(outcome.step_us[0] * each for each in (1, 1 + outcome.change)):
+    for side, step_us in enumerate(outcome.corrected_us):
         whole = stacks[side].total()
         for stack, samples in stacks[side].most_common(max(100, int(_MOST_STACKS * scale))):
             node = -1
