@@ -64,30 +64,31 @@ def record(pairs, folder):
             print(f"{pair.name}: +{size:.0%}", file=sys.stderr, flush=True)
 
 
-def _fault(found, truth):
-    """What is wrong with the comparison, if anything."""
+def _checks(found, truth):
     first = next((each.name for each in found.differences if each.kind in ("function", "op")), None)
-    if found.verdict != "slower" or abs(found.change - truth["size"]) > truth["size"] / 4:
-        return f"{found.verdict} {found.change:+.1%}, and the truth is {truth['size']:+.1%}"
-    return "" if first and first in truth["names"] else f"{first} comes first"
+    return {
+        "is called slower": found.verdict == "slower",
+        "has its function or op first": first is not None and first in truth["names"],
+        "is within a quarter of its size": abs(found.change - truth["size"]) <= truth["size"] / 4,
+    }
 
 
 def judge(folder):
     names = sorted(path.name.removesuffix("-changed.planted.json") for path in folder.glob("*-changed.planted.json"))
-    right, same = [], []
+    checks, same = [], []
     for name in names:
         before, again, changed = (folder / f"{name}-{role}.trace.json.gz" for role in ("before", "again", "changed"))
         truth = json.loads((folder / f"{name}-changed.planted.json").read_text())
-        fault, unchanged = (
-            _fault(profiler_daemon.compare(before, changed), truth),
-            profiler_daemon.compare(before, again),
-        )
-        right.append(not fault)
+        found, unchanged = (profiler_daemon.compare(before, each) for each in (changed, again))
+        checks.append(_checks(found, truth))
         same.append(unchanged.verdict == "same")
-        if fault:
-            print(f"{name}: {fault}", file=sys.stderr)
-        if unchanged.verdict != "same":
+        if not all(checks[-1].values()):
+            print(f"{name}: {found.verdict} {found.change:+.1%}, of {truth['size']:+.1%}", file=sys.stderr)
+        if not same[-1]:
             print(f"{name}, unchanged: {unchanged.verdict} {unchanged.change:+.1%}", file=sys.stderr)
-    if names:
-        yield share_row("Compare: a slowdown of 10% or more has its size and its place", right)
-        yield share_row("Compare: two runs of the same code are the same", same)
+    if not names:
+        raise SystemExit(f"{folder} holds no pair. Make some with `python -m benchmarks.scorecard record-pairs`.")
+    yield share_row("Compare: a slowdown of 10% or more passes all three", [all(each.values()) for each in checks])
+    for check in checks[0]:
+        yield share_row(f"  It {check}", [each[check] for each in checks], None)
+    yield share_row("Compare: two runs of the same code are the same", same)
