@@ -4,7 +4,9 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from profiler_daemon import pods
 from profiler_daemon.cgroups import (
+    MOUNT_IN_POD,
     UNIFIED,
     Place,
     contents,
@@ -34,7 +36,9 @@ _PRESSURE = {
     )
     for resource in ("cpu", "memory", "io")
 }
-_NOT_MOUNTED = "a process's cgroup is not mounted for the daemon. Run it on the host, or mount /sys/fs/cgroup for it."
+_NOT_MOUNTED = "a process's cgroup is not mounted for the daemon. " + pods.remedy(
+    "Run it on the host, or mount /sys/fs/cgroup for it.", MOUNT_IN_POD
+)
 _NO_LIMIT = 1 << 62
 
 Values = dict[Series, float]

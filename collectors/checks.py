@@ -8,15 +8,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from profiler_daemon import pods
+from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import Roots, UnavailableError
 from profiler_daemon.collectors.ebpf import access as ebpf
 from profiler_daemon.collectors.perf import access, libpfm, tracepoints
+from profiler_daemon.collectors.perf.access import START_SERVICE
 from profiler_daemon.collectors.perf.encoding import core_pmus, online_cpus
 from profiler_daemon.errors import describe
 from profiler_daemon.events import parse_event
 from profiler_daemon.units import KIB, MIB
 
-START_SERVICE = "Run `sudo profiler-daemon service install`, then `sudo systemctl start profiler-daemon`."
 _RINGS_PER_CPU = 4 * MIB  # What the default events' rings take before they shrink, rounded up.
 _MOST_RINGS = 128 * MIB
 _DESCRIPTORS = 4096
@@ -140,7 +142,9 @@ def locked_memory(roots: Roots) -> Finding:
     if allowed >= wanted:
         return Finding(name, "ok", f"{allowed / MIB:.1f} MiB for ring buffers.")
     detail = f"{allowed / MIB:.1f} MiB for ring buffers, of {wanted // MIB} wanted. Smaller ones overflow sooner."
-    return Finding(name, "limited", detail, f"Raise it with `ulimit -l {wanted // KIB}`, or in limits.conf.")
+    on_host = f"Raise it with `ulimit -l {wanted // KIB}`, or in limits.conf."
+    in_pod = "Raise LimitMEMLOCK of the node's container runtime, or add IPC_LOCK to the pod's capabilities."
+    return Finding(name, "limited", detail, pods.remedy(on_host, in_pod))
 
 
 def descriptors(roots: Roots) -> Finding:
@@ -152,6 +156,9 @@ def descriptors(roots: Roots) -> Finding:
 
 
 def hidepid(roots: Roots) -> Finding:
+    if pods.in_pod() and not processes.sees_node(roots.proc):
+        detail = "Only this pod's processes are visible. That is enough for a job's pod, and not for the daemon's."
+        return Finding("/proc", "absent", detail, processes.SET_HOST_PID)
     mounts = [line.split() for line in (roots.proc / "self/mounts").read_text(errors="replace").splitlines()]
     topmost = [fields[3] for fields in mounts if fields[1:3] == ["/proc", "proc"]][-1]
     options = dict(option.partition("=")[::2] for option in topmost.split(","))

@@ -7,8 +7,9 @@ import re
 import time
 from collections.abc import Sequence
 
+from profiler_daemon import pods
 from profiler_daemon.collectors.base import Collector, Roots, SampleBatch
-from profiler_daemon.collectors.processes import Process
+from profiler_daemon.collectors.processes import Process, sees_node
 from profiler_daemon.config.schema import CollectorSettings
 from profiler_daemon.errors import describe
 from profiler_daemon.records import Kind, Series, declare
@@ -78,6 +79,8 @@ class HostCollector(Collector):
         self._is_disk: dict[bytes, bool] = {}
         self._has_cpufreq = any(roots.sys.glob("devices/system/cpu/cpufreq/policy*"))
         self._frequency_due = 0.0
+        # A pod has interfaces of its own. Those of pid 1 are the node's.
+        self._interfaces = "1/net/dev" if pods.in_pod() and sees_node(roots.proc) else "net/dev"
         self._parts = {
             "cpu": self._cpu,
             "frequency": self._frequency,
@@ -156,10 +159,10 @@ class HostCollector(Collector):
                 batch.add(busy, int(fields[9]) / 1e3)
 
     def _network(self, batch: SampleBatch) -> None:
-        for line in self._read("net/dev").splitlines()[2:]:
+        for line in self._read(self._interfaces).splitlines()[2:]:
             device, _, counts = line.strip().partition(b":")
             # A container's own interface would tell one user of another's traffic, and they come and go.
-            if not device.startswith((b"veth", b"cali", b"lxc")):
+            if not device.startswith((b"veth", b"cali", b"lxc", b"eni", b"gke", b"azv")):
                 fields, (received, sent) = counts.split(), _interface(device)
                 batch.add(received, int(fields[0]))
                 batch.add(sent, int(fields[8]))

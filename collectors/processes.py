@@ -1,14 +1,31 @@
 """Who a process is, and who may look at it."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 GONE = (FileNotFoundError, ProcessLookupError)
 # The kernel escapes a newline in a task's name, so these cannot match inside it.
 _IDENTITY = re.compile(rb"\n(Tgid|Uid|Threads):\t(.*)")
 _TASK = re.compile(rb"\n(Name|State|PPid|NStgid|NSpid):\t(.*)")
+# A pod's cgroup, as each of the kubelet's drivers names it. From a cgroup namespace, `..` may stand for `kubepods`.
+_IN_POD = re.compile(
+    rb":(?P<above>[^:\n]*?)(?:kubepods[^\n]*?|/\.\./(?:burstable/|besteffort/)?)"
+    rb"pod(?P<pod>[0-9a-f][0-9a-f_-]{31,35})(?:[^\n]*?(?P<id>[0-9a-f]{64}))?"
+)
+SET_HOST_PID = "Set hostPID: true in the spec of the daemon's pod."
+
+Tenant = int | str  # A uid, or the uid of a pod. Each has a share of every limit, and a journal.
+
+
+class Container(NamedTuple):
+    """Both are empty outside Kubernetes, and for the daemon's own pod, whose processes count as the host's."""
+
+    pod: str = ""  # Its uid.
+    id: str = ""
 
 
 class Process(NamedTuple):
@@ -17,6 +34,11 @@ class Process(NamedTuple):
     pid: int
     started: int  # Clock ticks since boot.
     owner: int
+    container: Container = Container()
+
+    @property
+    def tenant(self) -> Tenant:
+        return self.container.pod or self.owner
 
 
 class Task(NamedTuple):
@@ -60,9 +82,38 @@ def identify(pid: int) -> Process | None:
         fields = stat_fields(f"/proc/{pid}/task/{pid}/stat")  # The process's own adds up all its threads.
         if int(status[b"Tgid"]) != pid or (fields[0] in b"ZX" and int(status[b"Threads"]) <= 1):
             return None
-        return Process(pid, int(fields[19]), owners.pop() if len(owners) == 1 else 0)
+        return Process(pid, int(fields[19]), owners.pop() if len(owners) == 1 else 0, container_of(pid))
     except (*GONE, KeyError, IndexError):
         return None
+
+
+def container_of(pid: int) -> Container:
+    """Raises one of `GONE`."""
+    found = parse_container(read(f"/proc/{pid}/cgroup")) if _HAS_CGROUPS else Container()
+    return Container() if found.pod == _own_pod() else found
+
+
+@functools.lru_cache(1024)
+def parse_container(membership: bytes) -> Container:
+    """From the text of /proc/PID/cgroup. A user can name cgroups as they like below their own systemd."""
+    found = _IN_POD.search(membership)
+    if found is None or b"user@" in found["above"]:
+        return Container()
+    return Container(found["pod"].decode().replace("_", "-"), (found["id"] or b"").decode())
+
+
+@functools.cache
+def _own_pod() -> str:
+    return parse_container(read("/proc/self/cgroup")).pod if _HAS_CGROUPS else ""
+
+
+def sees_node(proc: Path) -> bool:
+    """Of a process in a pod: whether pid 1 is the node's, and not its container's or its pod's."""
+    try:
+        first, own = (read(f"{proc}/{pid}/cgroup") for pid in (1, "self"))
+        return first != own and not parse_container(first).pod and read(f"{proc}/1/comm") != b"pause\n"
+    except OSError:
+        return False
 
 
 def read_task(pid: int, tid: int) -> Task | None:
@@ -132,5 +183,6 @@ def list_children(pid: int, threads: list[int]) -> list[int]:
 
 
 _TICK = 10**9 // os.sysconf("SC_CLK_TCK")
+_HAS_CGROUPS = os.path.exists("/proc/self/cgroup")
 _HAS_SCHEDSTAT = os.path.exists("/proc/self/schedstat")  # CONFIG_SCHED_INFO
 _HAS_CHILDREN_FILE = os.path.exists("/proc/thread-self/children")  # CONFIG_PROC_CHILDREN

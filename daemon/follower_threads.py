@@ -2,6 +2,7 @@
 
 import threading
 
+from profiler_daemon.collectors.processes import Tenant
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.requests import RefusedError
 from profiler_daemon.errors import describe
@@ -12,18 +13,18 @@ class FollowerThreads:
 
     def __init__(self, main: Loop) -> None:
         self._main = main
-        self._running: dict[int, tuple[Loop, int]] = {}  # By uid, with the number of followers.
+        self._running: dict[Tenant, tuple[Loop, int]] = {}  # With the number of followers.
 
-    def acquire(self, uid: int) -> Loop:
-        loop, followers = self._running.get(uid) or (_start(self._main), 0)
-        self._running[uid] = loop, followers + 1
+    def acquire(self, tenant: Tenant) -> Loop:
+        loop, followers = self._running.get(tenant) or (_start(self._main), 0)
+        self._running[tenant] = loop, followers + 1
         return loop
 
-    def release(self, uid: int) -> None:
+    def release(self, tenant: Tenant) -> None:
         """Once the follower has closed, so that a user never has two threads."""
-        loop, followers = self._running.pop(uid)
+        loop, followers = self._running.pop(tenant)
         if followers > 1:
-            self._running[uid] = loop, followers - 1
+            self._running[tenant] = loop, followers - 1
         else:
             loop.post(loop.stop)
 

@@ -5,22 +5,26 @@ first: the host is sure of half, and the users divide what it leaves equally.
 """
 
 import weakref
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
+import msgpack
+
 from profiler_daemon import clock, records
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import EVERYONE, OPERATORS
-from profiler_daemon.collectors.processes import Process, Task
+from profiler_daemon.collectors.processes import Container, Process, Task, Tenant
 from profiler_daemon.config.schema import MAX_INTERVAL, HistorySettings
 from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.peer import Peer
-from profiler_daemon.records import Packet, Series
+from profiler_daemon.records import Packet, Record, Series
 
 _OVERHEAD = 300  # Bytes of Python objects around an entry's data.
+
+NamePod = Callable[[Container, int], Record | None]
 
 
 @dataclass(eq=False)
@@ -62,14 +66,14 @@ class History:
         self.size = 0
         self.busy: Iterable[Process] = ()
         self._host = _Share()
-        self._users: dict[int, _Share] = {}
+        self._users: dict[Tenant, _Share] = {}
         self._sightings: weakref.WeakValueDictionary[Process, _Sighting] = weakref.WeakValueDictionary()
         self._declarations: dict[tuple[str, bool], tuple[Series, ...]] = {}
         self._last_kept: dict[str, int] = {}
         self._unavailable: dict[str, dict[str, str]] = {}
         self._bound = "the daemon started"  # Why the host's entries go no further back.
 
-    def reach(self, owners: Iterable[int]) -> Reach:
+    def reach(self, owners: Iterable[Tenant]) -> Reach:
         """Of the host's entries and those users', whichever end first."""
         if not self._host.entries:
             return Reach(0, self._bound)
@@ -136,7 +140,7 @@ class History:
         self._make_room()
 
     def _keep(self, time: int, about: _Sighting | int, packet: Packet, is_clock_pair: bool = False) -> None:
-        share = self._users.setdefault(about.process.owner, _Share()) if isinstance(about, _Sighting) else self._host
+        share = self._users.setdefault(about.process.tenant, _Share()) if isinstance(about, _Sighting) else self._host
         share.entries.append(_Entry(time, about, packet, is_clock_pair))
         share.size += _weight(packet)
         self.size += _weight(packet)
@@ -164,14 +168,16 @@ class History:
     def has_seen(self, pid: int, peer: Peer) -> bool:
         return any(process.pid == pid and peer.may_see(process) for process in list(self._sightings))
 
-    def replay(self, peer: Peer, last: int | None, pid: int | None) -> Iterator[Packet]:
+    def replay(
+        self, peer: Peer, last: int | None, pid: int | None, name_pod: NamePod = lambda *_: None
+    ) -> Iterator[Packet]:
         """What this peer may see of the `last` nanoseconds. With `pid`, of no process but that one's family."""
         self.tick()
         since = -records.FOREVER if last is None else clock.now() - last
         # Start at a clock pair, since a recording covers the time between its first and its last.
         pairs = (entry.time for entry in reversed(self._host.entries) if entry.is_clock_pair and entry.time <= since)
         since = next(pairs, since)
-        owners = {owner for owner in self._users if peer.is_operator or owner == peer.uid}
+        owners = {owner for owner in self._users if peer.is_operator or owner == peer.tenant}
         shares = (self._host, *(self._users[owner] for owner in owners))
         entries = [entry for share in shares for entry in share.entries if entry.time >= since]
         entries.sort(key=attrgetter("time"))
@@ -179,19 +185,35 @@ class History:
         shown = [each for each in sighted if peer.may_see(each.process)]
         if pid is not None:
             shown = _family(shown, pid)
-            owners = {each.process.owner for each in shown} or owners
+            owners = {each.process.tenant for each in shown} or owners
         allowed = {EVERYONE, *shown, *([OPERATORS] if peer.is_operator else [])}
 
         yield records.packet({"type": "note", "source": "history", **self.reach(owners)._asdict()})
         for unavailable in list(self._unavailable.values()):
             for name, reason in unavailable.items():
                 yield records.packet(records.unavailable(name, reason))
+        # Each pod's job may be its pid 1. A recording tells jobs apart by pid, so these go by the node's.
+        claims = Counter(inner for inner, _ in {(each.task.pids[-1], each.process.container) for each in shown})
+        renamed = {each for each in shown if claims[each.task.pids[-1]] > 1}
         for each in sorted(shown, key=lambda each: each.first):
             key, task = each.process.pid, each.task
-            ids = {"key": key, "process": key, "pid": task.pids[-1], "tid": task.pids[-1], "parent": task.parent}
+            own = key if each in renamed else task.pids[-1]
+            ids = {"key": key, "process": key, "pid": own, "tid": own, "parent": task.parent}
             yield records.packet({"type": "task", **ids, "name": task.name, "start": each.first, "end": each.last})
-        yield from (entry.packet for entry in entries if entry.about in allowed)
+            if note := name_pod(each.process.container, own):
+                yield records.packet(note)
+        for entry in (each for each in entries if each.about in allowed):
+            yield (
+                _by_outer_pid(entry.packet, entry.about)
+                if isinstance(entry.about, _Sighting) and entry.about in renamed
+                else entry.packet
+            )
         yield records.packet({"type": "end", "reason": "stopped"})
+
+
+def _by_outer_pid(packet: Packet, sighting: _Sighting) -> Packet:
+    record = msgpack.unpackb(packet.data)
+    return packet._replace(data=records.pack(record | {"pid": sighting.process.pid})) if "pid" in record else packet
 
 
 def _weight(packet: Packet) -> int:

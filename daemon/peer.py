@@ -1,18 +1,21 @@
 """Who is at the other end of a connection, according to the kernel."""
 
 import contextlib
+import glob
 import os
 import select
 import socket
 import struct
 from collections.abc import Callable
 
+from profiler_daemon import pods
 from profiler_daemon.collectors import processes
-from profiler_daemon.collectors.processes import Process, Task
+from profiler_daemon.collectors.processes import Container, Process, Task, Tenant
 from profiler_daemon.daemon.requests import RefusedError
 
 _SO_PEERGROUPS = 59  # Linux 4.13
 _SO_PEERPIDFD = 77  # Linux 6.5
+_SOME_POD = Container("unknown")  # It owns no process.
 
 
 class Peer:
@@ -31,22 +34,42 @@ class Peer:
         except OSError:
             with contextlib.suppress(OSError, AttributeError):
                 self._pidfd = os.pidfd_open(self.pid)
+        self.container = self._find_container()
 
-    def act_for(self, uid: int) -> None:
+    def _find_container(self) -> Container:
+        """A peer that has exited, or that the daemon cannot see, is not taken for the node's own root or user."""
+        with contextlib.suppress(*processes.GONE):
+            found = processes.container_of(self.pid)
+            if found.pod or (
+                processes.identify(self.pid) and not (self._pidfd is not None and _has_exited(self._pidfd))
+            ):
+                return found
+        return _SOME_POD if pods.in_pod() or _has_pods() else Container()
+
+    def act_for(self, uid: int, container: Container) -> None:
         """For the daemon's own connections, which then see just what that user may."""
-        self.uid, self.groups = uid, set()
+        self.uid, self.groups, self.container = uid, set(), container
+
+    @property
+    def tenant(self) -> Tenant:
+        return self.container.pod or self.uid
 
     @property
     def is_operator(self) -> bool:
-        return self.uid == 0 or self._operators() in self.groups
+        """No pod is one, since a pod chooses its own uid and groups."""
+        return not self.container.pod and (self.uid == 0 or self._operators() in self.groups)
 
     def may_see(self, process: Process) -> bool:
-        return self.is_operator or process.owner == self.uid
+        return self.may_see_owner(process.owner, process.container.pod)
+
+    def may_see_owner(self, uid: int, pod: str) -> bool:
+        """A pod's root sees all of that pod."""
+        return self.is_operator or (pod == self.container.pod and self.uid in (uid, 0))
 
     @property
     def may_count_host(self) -> bool:
         """Whether it may choose host-wide events. For the daemon's own user, the kernel decides."""
-        return self.is_operator or self.uid == os.geteuid()
+        return self.is_operator or self.tenant == os.geteuid()
 
     def target(self, pid: int | None, pidfd: int | None) -> Process:
         """The process that a request names: by a pidfd, by its pid as the peer knows it, or else the peer itself."""
@@ -58,9 +81,8 @@ class Peer:
         elif pid is None or self._is_own(pid):
             pid, pidfd = self.pid, self._pidfd
         if pid == 0:
-            raise RefusedError(
-                "no_such_pid", f"{named} is outside the daemon's pid namespace. Run the daemon on the host."
-            )
+            advice = pods.remedy("Run the daemon on the host.", processes.SET_HOST_PID)
+            raise RefusedError("no_such_pid", f"{named} is outside the daemon's pid namespace. {advice}")
         process = processes.identify(pid) if pid > 0 else None
         # The pidfd says whether the pid still meant the same process while /proc was read.
         if process is None or (pidfd is not None and _has_exited(pidfd)):
@@ -75,6 +97,10 @@ class Peer:
         return self._checked(process, f"process {key}")
 
     def _checked(self, process: Process, named: str) -> Process:
+        if not self.may_see(process) and process.container.pod != self.container.pod:
+            raise RefusedError(
+                "not_yours", f"{named} is in another pod, or on the node. Only operators can follow it from here."
+            )
         if not self.may_see(process):
             raise RefusedError(
                 "not_yours",
@@ -99,6 +125,11 @@ class Peer:
         if self._pidfd is not None:
             os.close(self._pidfd)
             self._pidfd = None
+
+
+def _has_pods() -> bool:
+    """Whether this host is a node, with cgroup v2 or v1."""
+    return any(glob.glob(f"/sys/fs/cgroup/{folder}kube*") for folder in ("", "cpu/"))
 
 
 def _pid_of(pidfd: int) -> int:

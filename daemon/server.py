@@ -11,9 +11,9 @@ import socket
 import sys
 from collections.abc import Callable
 
-from profiler_daemon import __version__, clock, jobs, records
+from profiler_daemon import __version__, clock, jobs, pods, records
 from profiler_daemon.collectors.base import Roots
-from profiler_daemon.collectors.processes import Process
+from profiler_daemon.collectors.processes import SET_HOST_PID, Container, Process, read_task
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.config.values import group_id
 from profiler_daemon.daemon import status
@@ -25,6 +25,8 @@ from profiler_daemon.daemon.connection import Connection
 from profiler_daemon.daemon.follower_threads import FollowerThreads
 from profiler_daemon.daemon.history import History
 from profiler_daemon.daemon.journal.service import JournalService
+from profiler_daemon.daemon.kubernetes import pod_spec
+from profiler_daemon.daemon.kubernetes.directory import PodDirectory
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.metrics.endpoint import Endpoint
 from profiler_daemon.daemon.peer import Peer
@@ -79,8 +81,12 @@ class Server:
         self._scheduler.add(self._history)
         self._waits = Waits(self.loop, self._roots)
         self._shared = Shared(self.loop, self._roots, FollowerThreads(self.loop), self._waits)
-        self._registry = JobRegistry(self.loop, self._scheduler, self._share_spans)
-        self._journal = JournalService(self.loop)
+        self._pods = PodDirectory(self.loop)
+        self._pods.on_change = self._name_pods
+        self._lacks: list[pod_spec.Lack] = []
+        self._has_met_stranger = False
+        self._registry = JobRegistry(self.loop, self._scheduler, self._pods, self._share_spans)
+        self._journal = JournalService(self.loop, self._pods)
         self._scheduler.add(self._journal)
         self._watchers = Watchers(self.loop, self._registry, self._journal)
         self._triggers = TriggerService(self.loop, self._scheduler, self._registry, self._watchers, self._connect_as)
@@ -108,6 +114,14 @@ class Server:
         self._scheduler.configure(settings)
         self._waits.configure(settings.collectors.ebpf.enabled)
         self._metrics.configure(settings.prometheus)
+
+    def check_pod(self) -> None:
+        """For a daemon that serves a node from a pod."""
+        self._lacks = pod_spec.of_spec(self._roots)
+        for lack in self._lacks:
+            log.warning("the daemon's pod lacks %s. %s %s", *lack)
+        if pods.in_pod():
+            self._pods.refresh()
 
     def run(self) -> None:
         gc.freeze()  # A full collection holds the GIL, and most of its time would go to the modules.
@@ -154,20 +168,29 @@ class Server:
                 raise RefusedError("not_yours", "this is another user's private daemon.")
             self._budgets.check_connection(peer)
             undo.pop_all()
-        self._serve(sock, peer)
+        if not peer.pid and not self._has_met_stranger:
+            self._has_met_stranger = True
+            advice = pods.remedy("Run the daemon on the host.", SET_HOST_PID)
+            log.warning("a client is outside the daemon's pid namespace, so it cannot attach (logged once). %s", advice)
+        self._pods.when_known([peer.container], lambda: self._serve(sock, peer))
 
-    def _connect_as(self, uid: int) -> socket.socket:
+    def _name_pods(self) -> None:
+        for process, job in self._registry.attached.items():
+            job.identity = self._pods.identify(process.container, job.identity)
+        self._journal.name_pods()
+
+    def _connect_as(self, uid: int, container: Container) -> socket.socket:
         """From any thread."""
         ours, theirs = socket.socketpair()
         peer = Peer(ours, lambda: None)
-        peer.act_for(uid)
+        peer.act_for(uid, container)
         self.loop.post(lambda: self._serve(ours, peer))
         return theirs
 
     def _serve(self, sock: socket.socket, peer: Peer) -> None:
         connection = Connection(self.loop, sock, peer, self._handle, self._budgets.queue_room)
         self._budgets.add(connection)
-        connection.send(records.hello(software=__version__, host=socket.gethostname(), time=clock.now()))
+        connection.send(records.hello(software=__version__, host=pods.host_name(), time=clock.now()))
 
     def _handle(self, connection: Connection, request: Request) -> None:
         if isinstance(request, Hello):
@@ -209,11 +232,16 @@ class Server:
             self._recall(connection, request)
         elif isinstance(request, Status):
             asked = request.pid and _target(connection, request.pid)
-            answer = functools.partial(self._status, connection, request, asked or None)
+            answer = functools.partial(self._when_named, lambda: self._status(connection, request, asked or None))
             find_busy = functools.partial(self._busy.refresh, self.settings.history.processes, answer)
             self._scheduler.refresh(lambda: self._waits.refresh(find_busy), age=records.FOREVER)
         else:
             raise RefusedError("bad_request", "send `attach` first.")
+
+    def _when_named(self, then: Callable[[], None]) -> None:
+        """Once the pods are known whose processes may be listed without having connected."""
+        listed = [*self._busy.latest, *(job.process for job in self._registry.kineto.jobs.values())]
+        self._pods.when_known([process.container for process in listed], then)
 
     @staticmethod
     def _stop(connection: Connection, reason: str) -> None:
@@ -230,6 +258,9 @@ class Server:
         )
         subscription.before_leaving = self._registry.catch_up
         subscription.start()
+        task = read_task(target.pid, target.pid) if target and target.container.pod else None
+        if target and task and (note := self._pods.note(target.container, task.pids[-1])):
+            connection.send(note)
         return subscription
 
     def _trace(self, connection: Connection, request: Trace) -> None:
@@ -263,17 +294,26 @@ class Server:
         except RefusedError as error:  # History holds processes that have gone, also under a pid that is now another's.
             if not (pid and error.code != "bad_request" and self._history.has_seen(pid, connection.peer)):
                 raise
-        self._scheduler.refresh(lambda: connection.stream(self._history.replay(connection.peer, request.last, pid)))
+        self._scheduler.refresh(
+            lambda: connection.stream(self._history.replay(connection.peer, request.last, pid, self._pods.note))
+        )
 
     def _status(self, connection: Connection, request: Status, asked: Process | None) -> None:
         record = status.of_daemon(
             status.Parts(
-                self._scheduler, self._waits, self._history, self._registry, self._triggers.rules, self._metrics
+                self._scheduler,
+                self._waits,
+                self._history,
+                self._registry,
+                self._triggers.rules,
+                self._metrics,
+                self._pods,
             ),
             connection.peer,
             started=self._started,
             clients=len(self._budgets) - 1,
             config_error=self.config_error,
+            lacks=[*self._lacks, *pod_spec.of_names(self._pods)],
             followed=[each.tree.root for each in self._subscriptions() if each.tree and each.is_job],
             busy=self._busy.latest[: self.settings.history.processes],
             asked=asked,

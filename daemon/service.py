@@ -58,6 +58,7 @@ def _serve(config: str | None, path: str | None, roots: Roots | None) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: server.loop.post(stop))
         log.info("profiler-daemon %s is %s", __version__, serving)
+        server.check_pod()
         server.loop.soon(lambda: supervisor.notify("READY=1", f"STATUS={serving}"))
         server.run()
 

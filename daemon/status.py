@@ -5,13 +5,15 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from profiler_daemon import __version__, clock
+from profiler_daemon import __version__, clock, pods
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.collectors.registry import COLLECTORS
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.daemon.collector_scheduler import TURNED_OFF, CollectorScheduler
 from profiler_daemon.daemon.history import History
+from profiler_daemon.daemon.kubernetes.directory import PodDirectory
+from profiler_daemon.daemon.kubernetes.pod_spec import Lack
 from profiler_daemon.daemon.metrics.endpoint import Endpoint
 from profiler_daemon.daemon.peer import Peer
 from profiler_daemon.daemon.runner import Runner
@@ -29,6 +31,7 @@ class Parts(NamedTuple):
     registry: JobRegistry
     rules: Rules
     metrics: Endpoint
+    pods: PodDirectory
 
 
 def of_daemon(
@@ -38,6 +41,7 @@ def of_daemon(
     started: int,
     clients: int,
     config_error: str,
+    lacks: list[Lack],
     followed: Iterable[Process],
     busy: Iterable[Process],
     asked: Process | None,
@@ -48,19 +52,21 @@ def of_daemon(
     record = {
         "type": "status",
         "software": __version__,
+        "host": pods.host_name(),
         "pid": os.getpid(),
         "uptime_ns": clock.now() - started,
         "clients": clients,
         "config_error": config_error or None,
+        "setup": [each._asdict() for each in lacks],
         "collectors": of_collectors(parts.scheduler, parts.waits),
         "history": of_history(parts.history, peer),
         "lost_steps": parts.registry.lost_steps(peer),
-        "jobs": of_processes(jobs, peer),
-        "busy": of_processes({each: {} for each in busy}, peer),
+        "jobs": of_processes(jobs, peer, parts.pods),
+        "busy": of_processes({each: {} for each in busy}, peer, parts.pods),
         "kineto": {"state": kineto.state, "reason": kineto.reason or None},
         "prometheus": parts.metrics.describe(),
         "triggers": parts.rules.describe(),
-        **({"process": of_process(asked, peer)} if asked else {}),
+        **({"process": of_process(asked, peer, parts.pods)} if asked else {}),
     }
     if settings is not None:
         from profiler_daemon.config.loader import dump
@@ -90,11 +96,11 @@ def _of_collector(runner: Runner | None) -> Record:
 
 def of_history(history: History, peer: Peer) -> Record:
     limits = {"duration_ns": history.settings.duration, "memory_bytes": history.settings.memory}
-    reach = history.reach([peer.uid])
+    reach = history.reach([peer.tenant])
     return {"span_ns": reach.span, "bound": reach.bound, "bytes": history.size, **limits}
 
 
-def of_process(process: Process, peer: Peer) -> Record | None:
+def of_process(process: Process, peer: Peer, directory: PodDirectory) -> Record | None:
     """None unless it is still that process, and the peer's to see as it is now."""
     task = processes.read_task(process.pid, process.pid)
     now = processes.identify(process.pid)
@@ -102,7 +108,7 @@ def of_process(process: Process, peer: Peer) -> Record | None:
         return None
     inner = {"inner_pid": task.pids[-1]} if len(task.pids) > 1 else {}
     ids = {"pid": process.pid, "local_pid": peer.local_pid(task), "ancestors": _ancestors(task.parent)}
-    return {**ids, "name": task.name, "uid": now.owner, **inner}
+    return {**ids, "name": task.name, "uid": now.owner, **inner, **directory.describe(now.container)}
 
 
 def _ancestors(pid: int) -> list[int]:
@@ -114,6 +120,6 @@ def _ancestors(pid: int) -> list[int]:
     return found
 
 
-def of_processes(found: Mapping[Process, Record], peer: Peer) -> list[Record]:
+def of_processes(found: Mapping[Process, Record], peer: Peer, directory: PodDirectory) -> list[Record]:
     """Each with the details that it is given."""
-    return [record | details for process, details in found.items() if (record := of_process(process, peer))]
+    return [record | details for process, details in found.items() if (record := of_process(process, peer, directory))]

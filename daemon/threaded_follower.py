@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from profiler_daemon import clock
 from profiler_daemon.collectors.base import Cost, Emit, Follower
+from profiler_daemon.collectors.processes import Tenant
 from profiler_daemon.daemon.follower_threads import FollowerThreads
 from profiler_daemon.daemon.following import Following
 from profiler_daemon.daemon.loop import Callback, Loop, Timer
@@ -23,11 +24,13 @@ _BATCH = 64  # Items that the daemon's loop takes in one go.
 
 
 class ThreadedFollower:
-    def __init__(self, loop: Loop, threads: FollowerThreads, uid: int, emit: Emit, spare: Callable[[], Cost]) -> None:
+    def __init__(
+        self, loop: Loop, threads: FollowerThreads, tenant: Tenant, emit: Emit, spare: Callable[[], Cost]
+    ) -> None:
         """`emit` and `spare` are called in `loop`."""
         self._loop, self._emit, self._spare = loop, emit, spare
-        self.own_loop = threads.acquire(uid)
-        self._release = functools.partial(threads.release, uid)
+        self.own_loop = threads.acquire(tenant)
+        self._release = functools.partial(threads.release, tenant)
         self._is_closing = self._is_abandoned = False
         # These belong to the follower's thread.
         self._is_opening = True

@@ -109,7 +109,7 @@ class Watchers:
         elif request.job is not None:
             chosen = [each for each, entry in ranks.items() if request.job in (entry.rank.job, *entry.rank.job_ids)]
         else:
-            chosen = [each for each in ranks if each.owner == peer.uid]
+            chosen = list(ranks)
         left = {each for each in chosen if peer.may_see(each)}
 
         def send(process: Process | None, data: bytes, trouble: str = _SILENT) -> None:

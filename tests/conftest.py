@@ -14,6 +14,8 @@ from support.daemons import Daemon
 
 # No test may reach a service that happens to run on this machine.
 os.environ["PROFILER_DAEMON_SOCKET"] = "/nonexistent/daemon.sock"
+# Remedies speak of a pod's spec where the tests themselves run in one.
+os.environ.pop("KUBERNETES_SERVICE_HOST", None)
 # Each private daemon would start a compiler.
 os.environ["PROFILER_DAEMON_EBPF"] = "0"
 

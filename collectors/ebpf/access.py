@@ -7,14 +7,18 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from profiler_daemon import pods
 from profiler_daemon.collectors.base import Roots
 from profiler_daemon.collectors.perf import access
 
 BTF = "kernel/btf/vmlinux"
-INSTALL = "Run `sudo apt install python3-bpfcc`. PyPI's bcc is another project."
-NO_RIGHTS = (
-    "eBPF needs CAP_BPF and CAP_PERFMON, which the service has. "
-    "Run `sudo profiler-daemon service install`, then `sudo systemctl start profiler-daemon`."
+INSTALL = pods.remedy(
+    "Run `sudo apt install python3-bpfcc`. PyPI's bcc is another project.",
+    "Build the daemon's image with Debian's python3-bpfcc, as deploy/Containerfile does.",
+)
+NO_RIGHTS = pods.remedy(
+    f"eBPF needs CAP_BPF and CAP_PERFMON, which the service has. {access.START_SERVICE}",
+    "eBPF needs two capabilities. Add BPF and PERFMON to securityContext.capabilities.add in the daemon's pod.",
 )
 _SITES = ("usr/lib/python3/dist-packages", "usr/lib*/python3*/site-packages")
 _MACHINES = ("x86_64", "aarch64")

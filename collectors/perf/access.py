@@ -6,6 +6,7 @@ import resource
 from collections.abc import Iterable
 from pathlib import Path
 
+from profiler_daemon import pods
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import UnavailableError
 from profiler_daemon.collectors.perf import abi
@@ -16,13 +17,20 @@ from profiler_daemon.units import KIB
 DUMMY = abi.Attr(abi.TYPE_SOFTWARE, abi.SW_DUMMY, flags=abi.USER_ONLY)
 CAPABILITIES = {"CAP_IPC_LOCK": 14, "CAP_SYS_ADMIN": 21, "CAP_PERFMON": 38, "CAP_BPF": 39}
 SEE_LIST = "Run `profiler-daemon events` for those that it can."
-LOWER_PARANOID = (
-    "Run `sudo sysctl kernel.perf_event_paranoid=2`, or give the service that capability with "
-    "`sudo profiler-daemon service install --sys-admin`."
+START_SERVICE = pods.remedy(
+    "Run `sudo profiler-daemon service install`, then `sudo systemctl start profiler-daemon`.",
+    "Install the daemon's Helm chart, and mount the node's /run/profiler-daemon in this pod's spec.",
 )
-SECCOMP = (
+LOWER_PARANOID = pods.remedy(
+    "Run `sudo sysctl kernel.perf_event_paranoid=2`, or give the service that capability with "
+    "`sudo profiler-daemon service install --sys-admin`.",
+    "Set kernel.perf_event_paranoid to 2 on the node, or add SYS_ADMIN to the capabilities of the daemon's pod.",
+)
+SECCOMP = pods.remedy(
     "a seccomp filter blocks perf_event_open, as Docker's default one does. "
-    "Start the container with `--cap-add PERFMON`, or mount the socket of a daemon on the host."
+    "Start the container with `--cap-add PERFMON`, or mount the socket of a daemon on the host.",
+    "this pod's seccomp profile blocks perf_event_open. In its spec, mount the node's /run/profiler-daemon, "
+    "or add PERFMON to securityContext.capabilities.add.",
 )
 _PROC = Path("/proc")
 _DENIED = (errno.EACCES, errno.EPERM)

@@ -8,7 +8,7 @@ import time
 import zlib
 from collections.abc import Iterator
 
-from profiler_daemon import clock, jobs
+from profiler_daemon import clock, jobs, pods
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import Rows
 from profiler_daemon.collectors.processes import Process, Task
@@ -50,7 +50,7 @@ class Entry:
         now, self._offset = time.time_ns(), time.time_ns() - clock.now()
         age = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - process.started * SECOND // os.sysconf("SC_CLK_TCK")
         key = key_of(process.pid, process.started or now)
-        self.rank = Rank(key, "", socket.gethostname(), task.pids[-1], task.name, now - age * bool(process.started))
+        self.rank = Rank(key, "", pods.host_name(), task.pids[-1], task.name, now - age * bool(process.started))
         self.rank.ancestors, self.rank.uid, self.rank.last = list(_ancestors(task.parent)), process.owner, now
         self._devices: set[tuple[str | None, str | None]] = set()
         self._tracks: dict[Series, Track] = {}

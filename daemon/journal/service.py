@@ -14,7 +14,7 @@ import msgspec
 from profiler_daemon import packing, records
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import EVERYONE
-from profiler_daemon.collectors.processes import Process, Task
+from profiler_daemon.collectors.processes import Process, Task, Tenant
 from profiler_daemon.config.schema import MAX_INTERVAL, JournalSettings
 from profiler_daemon.daemon import losses
 from profiler_daemon.daemon.background import Background
@@ -22,7 +22,9 @@ from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.connection import Connection
 from profiler_daemon.daemon.journal.endings import Ending
 from profiler_daemon.daemon.journal.entry import Entry, is_running
+from profiler_daemon.daemon.kubernetes.directory import PodDirectory
 from profiler_daemon.daemon.loop import Loop
+from profiler_daemon.daemon.peer import Peer
 from profiler_daemon.daemon.requests import Attach, Journal, RefusedError
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.journal.chunks import Batch, Ended, Rank, Recent
@@ -52,13 +54,13 @@ class _Waiting:
 class JournalService:
     is_waiting = False
 
-    def __init__(self, loop: Loop) -> None:
-        self.settings = JournalSettings(enabled=False)
+    def __init__(self, loop: Loop, pods: PodDirectory) -> None:
+        self.settings, self._pods = JournalSettings(enabled=False), pods
         self._loop, self._disk, self._folder = loop, Background(loop, "journal"), Path()
         self._entries: dict[Process, Entry] = {}
         self._endings: dict[Process, Ending] = {}
-        self._users: dict[int, _Waiting] = {}
-        self._readers = Counter[int]()
+        self._users: dict[Tenant, _Waiting] = {}
+        self._readers = Counter[Tenant]()
         self._expired_at = 0.0
 
     def configure(self, settings: JournalSettings, state: Path) -> None:
@@ -71,8 +73,17 @@ class JournalService:
                 return None
             entry = self._entries[process] = Entry(process, task)
             self._endings[process] = Ending(self._loop, process, functools.partial(self._ended, process))
-        entry.identify(identity)
+        self._identify(process, entry, identity)
         return entry
+
+    def name_pods(self) -> None:
+        """For names that came after their processes."""
+        for process, entry in self._entries.items():
+            self._identify(process, entry, Attach(entry.rank.job_ids, entry.rank.rank, entry.rank.master_port))
+
+    def _identify(self, process: Process, entry: Entry, identity: Attach) -> None:
+        entry.rank.pod = self._pods.find(process.container)
+        entry.identify(self._pods.identify(process.container, identity))
 
     def ending(self, process: Process) -> Ending | None:
         return self._endings.get(process)
@@ -122,7 +133,7 @@ class JournalService:
     def flush(self) -> None:
         now = time.time_ns()
         for process, entry in self._entries.items() if self.settings.enabled else ():
-            user, rank, size = self._users.setdefault(process.owner, _Waiting()), entry.rank, entry.size + 1000
+            user, rank, size = self._users.setdefault(process.tenant, _Waiting()), entry.rank, entry.size + 1000
             rank.last = (rank.ended and rank.ended.time) or now
             chunk, steps = entry.take()
             if user.size + size > _MOST_WAITING:
@@ -130,13 +141,13 @@ class JournalService:
                 user.taken, chunk, steps = [each for each in user.taken if each[1] or each[0].key != rank.key], None, 0
             user.size += size * bool(chunk)
             user.taken.append((msgspec.structs.replace(rank), chunk, steps))
-        for uid, user in list(self._users.items()):
+        for tenant, user in list(self._users.items()):
             if user.taken and not user.is_writing:
                 taken, size, user.taken, user.is_writing = user.taken, user.size, [], True
-                work = functools.partial(_write, self._folder, uid, taken, self.settings)
+                work = functools.partial(_write, self._folder, tenant, taken, self.settings)
                 self._disk.run(work, functools.partial(self._written, user, taken, size))
             elif not user.taken and not user.is_writing:
-                del self._users[uid]
+                del self._users[tenant]
 
     def _written(self, user: _Waiting, taken: list[Taken], size: int, result: Callable[[], None]) -> None:
         user.is_writing = False
@@ -165,16 +176,18 @@ class JournalService:
         peer = connection.peer
         if not self.settings.enabled:
             raise RefusedError("failed", "this daemon keeps no journal. Set journal.enabled in its config.")
-        if self._readers[peer.uid] >= _MOST_READERS:
+        if self._readers[peer.tenant] >= _MOST_READERS:
             raise RefusedError("limit", f"a user reads the journal at most {_MOST_READERS} times at once. Try again.")
-        self._readers[peer.uid] += 1
-        connection.on_close.append(lambda: self._readers.subtract([peer.uid]))
+        self._readers[peer.tenant] += 1
+        connection.on_close.append(lambda: self._readers.subtract([peer.tenant]))
         self.flush()
         troubles = [
-            each.trouble for uid, each in self._users.items() if each.trouble and (peer.is_operator or uid == peer.uid)
+            each.trouble
+            for tenant, each in self._users.items()
+            if each.trouble and (peer.is_operator or tenant == peer.tenant)
         ]
         living = {entry.rank.key for entry in self._entries.values()}
-        work = functools.partial(_read, self._folder, peer.uid, peer.is_operator, request, living)
+        work = functools.partial(_read, self._folder, peer, request, living)
         self._disk.run(work, functools.partial(_send, connection, troubles))
 
 
@@ -189,25 +202,27 @@ def _all_stores(folder: Path) -> list["Store"]:
     return [_store(folder, path.stem) for path in sorted(folder.glob("*.sqlite"))]
 
 
-def _write(folder: Path, uid: int, taken: list[Taken], settings: JournalSettings) -> None:
+def _write(folder: Path, tenant: Tenant, taken: list[Taken], settings: JournalSettings) -> None:
     entries = [(rank, packing.pack(chunk) if chunk else None, steps) for rank, chunk, steps in taken]
-    _store(folder, uid).write(entries, time.time_ns() - settings.duration, settings.disk_per_user)
+    _store(folder, tenant).write(entries, time.time_ns() - settings.duration, settings.disk_per_user)
 
 
 def _expire(folder: Path, settings: JournalSettings) -> None:
     for store in _all_stores(folder):
         try:
             store.write([], time.time_ns() - settings.duration, settings.disk_per_user)
+            if not store.path.stem.isdigit() and not store.ranks():  # A pod's. Its uid will not come again.
+                store.path.unlink()
         except (OSError, ProfilerError) as error:
             log.warning("%s", describe(error))
 
 
-def _read(folder: Path, uid: int, is_operator: bool, request: Journal, living: set[str]) -> list[Record]:
+def _read(folder: Path, peer: Peer, request: Journal, living: set[str]) -> list[Record]:
     """Where two users have one job id, an operator gets their own, or else both."""
-    found: list[Record] = []
-    stores = [each for each in _all_stores(folder) if is_operator or each.path.stem == str(uid)]
-    for store in sorted(stores, key=lambda each: each.path.stem != str(uid)):
-        ranks = without_launchers(store.ranks())
+    found, own = list[Record](), str(peer.tenant)
+    stores = [each for each in _all_stores(folder) if peer.is_operator or each.path.stem == own]
+    for store in sorted(stores, key=lambda each: each.path.stem != own):
+        ranks = [each for each in without_launchers(store.ranks()) if peer.may_see_owner(each.uid, peer.container.pod)]
         for rank in (each for each in ranks if not each.ended and each.key not in living and not is_running(each.key)):
             rank.ended = Ended("unknown")
         if request.job is None:
@@ -220,7 +235,7 @@ def _read(folder: Path, uid: int, is_operator: bool, request: Journal, living: s
                 {"type": "rank", **msgspec.to_builtins(rank)},
                 *({"type": "chunk", "data": each} for each in chunks),
             ]
-        if ranks and store.path.stem == str(uid):
+        if ranks and store.path.stem == own:
             break
     return found
 

@@ -59,7 +59,7 @@ class Endpoint:
 
     def receive_steps(self, job: AttachedJob, packet: Packet, steps: list[Step]) -> None:
         if steps and self._exporter and self._settings.listen:
-            self._exporter.jobs.receive(job, packet, steps)
+            self._exporter.jobs.receive(job, packet, steps, self._registry.pods.find(job.process.container))
 
     def describe(self) -> Record:
         address = self._settings.listen

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import msgpack
 
-from profiler_daemon.collectors.processes import Process
+from profiler_daemon.collectors.processes import Process, Tenant
 from profiler_daemon.config.schema import PrometheusSettings
 from profiler_daemon.daemon.metrics.page import Family, Labels, Page, Sample, labels_of
 from profiler_daemon.daemon.triggers.attached import AttachedJob, Step
+from profiler_daemon.pods import Pod
 from profiler_daemon.records import Packet
 from profiler_daemon.units import SECOND
 
@@ -72,9 +73,11 @@ class Jobs:
         # Each one's last claim, and how many it has made. They outlast its connection, the least recent first.
         self._claims: dict[Process, tuple[Labels, int]] = {}
 
-    def receive(self, job: AttachedJob, packet: Packet, steps: list[Step]) -> None:
+    def receive(self, job: AttachedJob, packet: Packet, steps: list[Step], pod: Pod | None = None) -> None:
         record = msgpack.unpackb(packet.data)
         claimed = self._admit(job.process, labels_of(job_id=record.get("job_id", ""), rank=str(record.get("rank", ""))))
+        if pod:
+            claimed += labels_of(namespace=pod.namespace, pod=pod.name, container=pod.container, node=pod.node)
         known = self._jobs.get(job.process)
         if known is None or known.claimed != claimed:
             self._jobs.pop(job.process, None)
@@ -99,11 +102,11 @@ class Jobs:
 
     def _in_turns(self) -> list[_Job]:
         """Each user's oldest job, then each user's second, and so on. So a user's newcomer displaces none of theirs."""
-        taken: Counter[int] = Counter()
+        taken: Counter[Tenant] = Counter()
         turns = {}
         for process in self._jobs:
-            taken[process.owner] += 1
-            turns[process] = taken[process.owner]
+            taken[process.tenant] += 1
+            turns[process] = taken[process.tenant]
         return [self._jobs[process] for process in sorted(turns, key=turns.__getitem__)]
 
     def add_to(self, page: Page) -> int:

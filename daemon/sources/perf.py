@@ -33,8 +33,8 @@ class _PerfSource(Source):
 
     def open(self) -> None:
         context, shared = self.context, self.context.shared
-        uid = context.connection.peer.uid
-        follower = self._follower = ThreadedFollower(shared.loop, shared.threads, uid, context.emit, context.spare)
+        tenant = context.connection.peer.tenant
+        follower = self._follower = ThreadedFollower(shared.loop, shared.threads, tenant, context.emit, context.spare)
         follower.start(functools.partial(self._make, follower), context.request.interval, context.report, self._failed)
 
     def finish(self, done: Callback) -> None:

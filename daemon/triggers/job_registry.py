@@ -4,9 +4,10 @@ from collections.abc import Callable, Container, Iterable
 
 import msgspec
 
-from profiler_daemon.collectors.processes import Process
+from profiler_daemon.collectors.processes import Process, Tenant
 from profiler_daemon.daemon.collector_scheduler import CollectorScheduler, Delivery
 from profiler_daemon.daemon.connection import Connection
+from profiler_daemon.daemon.kubernetes.directory import PodDirectory
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.peer import Peer
 from profiler_daemon.daemon.requests import Attach, RefusedError, Trace
@@ -23,13 +24,17 @@ class JobRegistry:
     is_waiting = False
 
     def __init__(
-        self, loop: Loop, scheduler: CollectorScheduler, on_spans: Callable[[AttachedJob, Packet, list[Step]], None]
+        self,
+        loop: Loop,
+        scheduler: CollectorScheduler,
+        pods: PodDirectory,
+        on_spans: Callable[[AttachedJob, Packet, list[Step]], None],
     ) -> None:
         self.attached: dict[Process, AttachedJob] = {}
-        self.kineto = Endpoint(loop)
+        self.kineto, self.pods = Endpoint(loop), pods
         self._loop, self._scheduler, self._on_spans = loop, scheduler, on_spans
         self._followed: set[Process] = set()
-        self._allowances: dict[int, Allowance] = {}
+        self._allowances: dict[Tenant, Allowance] = {}
         self._reporting: set[AttachedJob] = set()  # Also those that exited before their `attach` was read.
         scheduler.add(self)
 
@@ -43,8 +48,8 @@ class JobRegistry:
                 if error.code != "no_such_pid" or not peer.pid:
                     raise
                 # A short job can exit before this is read. Its steps follow, and are its user's to see.
-                process, is_running = Process(peer.pid, 0, peer.uid), False
-            allowance = self._allowances.setdefault(process.owner, Allowance())
+                process, is_running = Process(peer.pid, 0, peer.uid, peer.container), False
+            allowance = self._allowances.setdefault(process.tenant, Allowance())
             job = connection.holder = AttachedJob(process, connection, allowance, self._on_spans)
             self._reporting.add(job)
             if is_running:
@@ -52,7 +57,7 @@ class JobRegistry:
             connection.on_close.append(lambda: self._detach(job))
             connection.send({"type": "attached"})
             self._pace()
-        connection.holder.identity = request
+        connection.holder.identity = self.pods.identify(connection.holder.process.container, request)
         return connection.holder
 
     def catch_up(self, gone: Container[Process]) -> None:
@@ -62,7 +67,9 @@ class JobRegistry:
 
     def lost_steps(self, peer: Peer) -> int:
         """Since the daemon started, of the jobs that this peer may see."""
-        return sum(each.lost_steps for owner, each in self._allowances.items() if peer.is_operator or owner == peer.uid)
+        return sum(
+            each.lost_steps for owner, each in self._allowances.items() if peer.is_operator or owner == peer.tenant
+        )
 
     def _detach(self, job: AttachedJob) -> None:
         self._reporting.discard(job)
@@ -72,8 +79,10 @@ class JobRegistry:
 
     def tick(self) -> None:
         self.kineto.tick()
-        owners = {job.process.owner for job in self._reporting}
-        self._allowances = {uid: each for uid, each in self._allowances.items() if uid in owners or not each.is_as_new}
+        owners = {job.process.tenant for job in self._reporting}
+        self._allowances = {
+            owner: each for owner, each in self._allowances.items() if owner in owners or not each.is_as_new
+        }
         self._pace()
 
     def _pace(self) -> None:
@@ -84,15 +93,19 @@ class JobRegistry:
 
     def describe(self) -> dict[Process, Record]:
         """A job that is both is reached through its hook, which is quicker."""
-        found: list[StockJob | AttachedJob] = [*self.kineto.jobs.values(), *self.attached.values()]
-        return {job.process: job.describe() for job in found}
+        found = {job.process: self._of_stock(job) for job in self.kineto.jobs.values()}
+        return found | {process: job.describe() for process, job in self.attached.items()}
+
+    def _of_stock(self, job: StockJob) -> Record:
+        found = job.describe()
+        return found | {"job_ids": [*self.pods.job_ids(job.process.container), *found["job_ids"]]}
 
     def identity_of(self, process: Process) -> Record | None:
         """As `jobs.identity` gives it. The daemon reads no environment, so of a stock job it knows only Slurm's id."""
         if attached := self.attached.get(process):
             return msgspec.structs.asdict(attached.identity)
         stock = self.kineto.jobs.get(process.pid)
-        return stock.describe() if stock and stock.process == process else None
+        return self._of_stock(stock) if stock and stock.process == process else None
 
     def capture(self, request: Trace, process: Process, subscribe: Callable[[], Subscription]) -> None:
         stock = self.kineto.jobs.get(process.pid)

@@ -171,7 +171,7 @@ class Endpoint:
 
         if kind == b"ctxt" and len(job.gpus) < 64:
             job.gpus.add(first)
-            peers = [each for each in self.jobs.values() if each.process.owner == process.owner]
+            peers = [each for each in self.jobs.values() if each.process.tenant == process.tenant]
             answer(struct.pack("=i", sum(first in each.gpus and each.slurm_id == job.slurm_id for each in peers)))
         elif kind == b"req" and job.on_poll:  # Silence means "nothing to do", and leaves nothing to be misread.
             job.on_poll(bool(first & _ACTIVITIES), lambda text: answer(text.encode()))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from profiler_daemon import clock
 from profiler_daemon.collectors.base import EVERYONE, OPERATORS
-from profiler_daemon.collectors.processes import Process
+from profiler_daemon.collectors.processes import Process, Tenant
 from profiler_daemon.config.schema import MAX_INTERVAL, Rule
 from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.triggers.attached import Step
@@ -37,7 +37,7 @@ class _Watch:
     fired: dict[Subject, int] = field(default_factory=dict)
     count: int = 0
     has_data: bool = False
-    stalls: dict[tuple[int, str], int] = field(default_factory=dict)  # By user and job: the last step when it fired.
+    stalls: dict[tuple[Tenant, str], int] = field(default_factory=dict)  # By user and job: the last step when it fired.
     # By collector, then by subject, labels and key: the last reading, and since when it has been past the threshold.
     readings: dict[str, dict[object, tuple[int, float, int | None]]] = field(default_factory=dict)
 
@@ -91,10 +91,10 @@ class Rules:
     def find_stalls(self, last_steps: Callable[[], dict[Process, tuple[str, int]]]) -> None:
         """A rule fires once for each stall of a job, when all of its ranks on this host have stopped."""
         rules = [(rule, rule.when.no_step_for) for rule in self._watches if rule.when.no_step_for]
-        latest: dict[tuple[int, str], tuple[int, Process]] = {}
+        latest: dict[tuple[Tenant, str], tuple[int, Process]] = {}
         for process, (job, when) in sorted(last_steps().items()) if rules else ():
-            before, first = latest.get((process.owner, job), (when, process))
-            latest[process.owner, job] = max(before, when), first
+            before, first = latest.get((process.tenant, job), (when, process))
+            latest[process.tenant, job] = max(before, when), first
         for rule, limit in rules:
             watch = self._watches[rule]
             watch.has_data |= bool(latest)

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import msgpack
 
-from profiler_daemon import jobs, packing, records
+from profiler_daemon import jobs, packing, pods, records
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import OPERATORS
-from profiler_daemon.collectors.processes import Process
+from profiler_daemon.collectors.processes import Container, Process
 from profiler_daemon.daemon.triggers.job_registry import JobRegistry
 from profiler_daemon.daemon.triggers.rules import Firing
 from profiler_daemon.daemon.triggers.store import Saved, Store
@@ -30,12 +30,12 @@ _NOBODY = 0xFFFFFFFF  # Owns no process, and so sees only the host.
 _AFTERMATH = 1.0  # Seconds of history after the event.
 _MOST_AT_ONCE = 32
 
-Connect = Callable[[int], socket.socket]
+Connect = Callable[[int, Container], socket.socket]
 
 
 class Saver:
     def __init__(self, registry: JobRegistry, connect: Connect) -> None:
-        """`connect` may be called from any thread, and gives a connection that acts for a uid."""
+        """`connect` may be called from any thread, and gives a connection that acts for a uid in a container."""
         self._registry, self._connect = registry, connect
         self._running: dict[object, threading.Thread] = {}
 
@@ -56,11 +56,12 @@ class Saver:
             why=firing.why,
             step=firing.step,
             time=time.time_ns(),
-            host=socket.gethostname(),
+            host=pods.host_name(),
             uid=subject.owner if isinstance(subject, Process) else 0 if subject == OPERATORS else None,
         )
         steps, note = 0, b""
         if isinstance(subject, Process):
+            saved.pod_uid, saved.pod = subject.container.pod, self._registry.pods.find(subject.container)
             if task := processes.read_task(subject.pid, subject.pid):
                 saved.pid, saved.name = task.pids[-1], task.name
                 if identity := self._registry.identity_of(subject):
@@ -138,7 +139,7 @@ class _Action:
         unpacker = msgpack.Unpacker()
         with contextlib.ExitStack() as stack:
             uid = _NOBODY if self._saved.uid is None else self._saved.uid
-            connection = stack.enter_context(self._connect(uid))
+            connection = stack.enter_context(self._connect(uid, Container(self._saved.pod_uid)))
             file = stack.enter_context(open(folder / name, "wb"))
             connection.sendall(records.pack(records.hello()) + records.pack(request))
             fds: list[int] = []

@@ -14,7 +14,9 @@ from pathlib import Path
 
 import msgspec
 
+from profiler_daemon.collectors.processes import Tenant
 from profiler_daemon.errors import describe
+from profiler_daemon.pods import Pod
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,8 @@ class Saved(msgspec.Struct, kw_only=True):
     time: int  # Unix nanoseconds.
     host: str
     uid: int | None  # None: it holds only the host's totals, which anyone may see.
+    pod_uid: str = ""
+    pod: Pod | None = None
     pid: int | None = None  # As the job knows it.
     name: str = ""
     rank: int | None = None
@@ -41,6 +45,10 @@ class Saved(msgspec.Struct, kw_only=True):
     verdict: str | None = None  # Of its stacks.
     bytes: int = 0
     parts: list[str] = []
+
+    @property
+    def tenant(self) -> Tenant | None:
+        return self.pod_uid or self.uid
 
 
 def default_folder() -> Path:
@@ -114,10 +122,10 @@ class Store:
         """The oldest go first, of the user who holds the most."""
         held = [saved for saved in self.all() if saved.rule == new.rule]
         while held and (len(held) >= MOST_OF_A_RULE or sum(saved.bytes for saved in held) + new.bytes > quota):
-            shares: collections.Counter[int | None] = collections.Counter()
+            shares: collections.Counter[Tenant | None] = collections.Counter()
             for saved in held:
-                shares[saved.uid] += saved.bytes
-            victim = next(saved for saved in held if saved.uid == shares.most_common(1)[0][0])
+                shares[saved.tenant] += saved.bytes
+            victim = next(saved for saved in held if saved.tenant == shares.most_common(1)[0][0])
             held.remove(victim)
             del self._index[victim.id]
             shutil.rmtree(self.folder / victim.id, ignore_errors=True)

@@ -60,7 +60,7 @@ class TriggerService:
 
 def _find(store: Store, peer: Peer, wanted: str | None) -> Found:
     """Off the loop."""
-    visible = [saved for saved in store.all() if peer.is_operator or saved.uid in (None, peer.uid)]
+    visible = [saved for saved in store.all() if saved.uid is None or peer.may_see_owner(saved.uid, saved.pod_uid)]
     if wanted is None:
         return [(saved, {}) for saved in visible]
     saved = next((saved for saved in visible if saved.id == wanted), None)

@@ -49,7 +49,7 @@ def compare(
 
 def _side(source: StrPath | int, step: str | None, socket: str | None) -> tuple[Side, list[str]]:
     name = str(source) if isinstance(source, int) else os.fspath(source)
-    is_file = isinstance(source, os.PathLike) or (isinstance(source, str) and (os.sep in name or os.path.lexists(name)))
+    is_file = isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.lexists(name))
     if is_file:
         runs, unread = reading.read_files([name], step, by_step=True)
         return Side(name, runs), unread

@@ -1,20 +1,23 @@
 """Finding a process's cgroups, v1 or v2, and the CPU quota that binds it."""
 
 import errno
+import os
 import re
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 UNIFIED = ""  # The controller list of the v2 hierarchy in /proc/PID/cgroup.
+MOUNT_IN_POD = "Mount the node's /sys/fs/cgroup there in the daemon's pod, read-only, from a hostPath volume."
 
 
 class Mount(NamedTuple):
     point: Path
     root: PurePosixPath  # The cgroup that is at the mount point: in a container, not "/".
+    own: str = "/"  # In a cgroup namespace that is below the mount: its root, which /proc's paths start from.
 
     def lineage(self, cgroup: str) -> list[Path]:
         """The folders of a cgroup and its ancestors, innermost first. Empty if this mount does not show it."""
-        path = PurePosixPath(cgroup)
+        path = PurePosixPath(cgroup if self.own == "/" else os.path.normpath(self.own + cgroup))
         if ".." in path.parts or not path.is_relative_to(self.root):
             return []
         inside = path.relative_to(self.root)
@@ -28,9 +31,24 @@ def find_mounts(proc: Path) -> dict[str, Mount]:
         where, _, what = line.partition(" - ")
         if what.startswith(("cgroup ", "cgroup2 ")):
             root, point = (re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), path) for path in where.split()[3:5])
+            mount = _mount(Path(point), PurePosixPath(root))
             for controller in [UNIFIED] if what.startswith("cgroup2") else what.split()[-1].split(","):
-                mounts.setdefault(controller, Mount(Path(point), PurePosixPath(root)))
+                if controller not in mounts or mounts[controller].point == Path(point):  # A later one covers it.
+                    mounts[controller] = mount
     return mounts
+
+
+def _mount(point: Path, root: PurePosixPath) -> Mount:
+    """A pod has a cgroup namespace of its own, from which the node's mount has a root such as /../../.. .
+
+    Nothing names the way back down, so the cgroup that holds this process is sought at that depth.
+    """
+    if set(root.parts[1:]) != {".."}:
+        return Mount(point, root)
+    for folder in point.glob("/".join("*" * len(root.parts[1:])) + "/"):
+        if b"%d" % os.getpid() in words(folder, "cgroup.procs"):
+            return Mount(point, PurePosixPath("/"), f"/{folder.relative_to(point)}")
+    return Mount(point, root)
 
 
 def contents(folder: Path, name: str) -> bytes:

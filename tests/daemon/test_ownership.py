@@ -22,7 +22,7 @@ def test_a_user_follows_their_own_process(daemon, folder):
     assert {task["process"] for task in of_type(records, "task")} == {job.pid}
 
 
-@pytest.mark.parametrize("owner", [0, OTHER_USER])
+@pytest.mark.parametrize("owner", [0, OTHER_USER], ids=["root", "other"])
 def test_a_user_cannot_follow_anothers(daemon, folder, owner):
     with running(IDLE, partial(as_user, owner)) as job:
         done, records = record_as(USER, daemon, folder, "--pid", job.pid)

@@ -18,6 +18,7 @@ from profiler_daemon.formats.stacks import Stacks
 from profiler_daemon.hangs.model import Snapshot
 from profiler_daemon.journal.chunks import Rank
 from profiler_daemon.places import Place
+from profiler_daemon.pods import Pod
 
 Id = int | str | None  # Of a process or a thread. Older traces have names for them.
 VOLUME, IS_RANGE = "\0volume", "\0range"  # Columns of ops: the elements in the inputs; whether it is a user's range.
@@ -37,6 +38,7 @@ class Identity:
     # These tell apart two jobs that have no id, or the same one.
     master_port: int | None = None
     launcher: int | None = None  # The pid of its parent.
+    pod: Pod | None = None
 
 
 class Role(enum.Enum):

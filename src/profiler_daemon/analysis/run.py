@@ -92,8 +92,9 @@ class Run:
     def label(self) -> str:
         rank, host = self.identity.rank, self.identity.host
         if rank is None:
-            return self.file
-        return f"rank {rank}" + f" on {host}" * bool(host) + f" of {self.group}" * bool(self.group)
+            return f"pod {self.identity.pod}" if self.life and self.identity.pod else self.file
+        in_pod = f" in pod {self.identity.pod}" * bool(self.identity.pod)
+        return f"rank {rank}{in_pod}" + f" on {host}" * bool(host) + f" of {self.group}" * bool(self.group)
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from profiler_daemon import packing
+from profiler_daemon import packing, pods
 from profiler_daemon.capture.deliver import deliver, trace_path
 from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.capture.request import DEFAULT_FOLDER, CaptureRequest
@@ -187,6 +187,13 @@ class Fetch(threading.Thread):
             raise RefusedError({"code": "exited", "message": "it has exited, or has no /tmp."}) from None
         except PermissionError:
             message = "only its owner and root can fetch the trace of a job that is not attached."
+            if os.geteuid() == 0:
+                give = pods.remedy(
+                    "Give it that capability.", "Add it to the daemon's pod, as the chart's stockKineto.enabled does."
+                )
+                message = (
+                    f"to fetch the trace of another user's job that is not attached, root needs SYS_PTRACE. {give}"
+                )
             raise RefusedError({"code": "not_yours", "message": message}) from None
         return fd
 

@@ -38,8 +38,8 @@ class HostCapture:
         self._finder = Finder(address, is_private)
 
     def find_job(self, job_id: str | None) -> None:
-        """With None, all of this user's jobs."""
-        found = self._finder.all_of_mine() if job_id is None else self._finder.of_job(job_id)
+        """With None, all the jobs that this user may see."""
+        found = self._finder.all_visible() if job_id is None else self._finder.of_job(job_id)
         if not found:
             which = "of yours" if job_id is None else f'of yours with the id "{job_id}"'
             raise NoJobError(f"no job {which} is attached or has KINETO_USE_DAEMON=1.")

@@ -32,8 +32,8 @@ class Finder:
         found = [_with_environment(job) for job in self.status["jobs"] if job["kind"] in ("attached", "stock")]
         return [job for job in found if not _is_helper(job)]
 
-    def all_of_mine(self) -> list[Record]:
-        return _ranks([job for job in self._jobs() if job["uid"] == os.geteuid()])
+    def all_visible(self) -> list[Record]:
+        return _ranks(self._jobs())
 
     def of_job(self, job_id: str) -> list[Record]:
         return _ranks([job for job in self._jobs() if job_id in job["job_ids"]])

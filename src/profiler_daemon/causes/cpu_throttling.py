@@ -8,12 +8,14 @@ from profiler_daemon.analysis import step_series
 from profiler_daemon.analysis.op_times import Hits
 from profiler_daemon.analysis.profile import RUNNABLE_SERIES, Coverage
 from profiler_daemon.analysis.run import Run
+from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.analysis.step_totals import Totals, has_pool
 from profiler_daemon.analysis.steps import RUNNABLE, Steps
 from profiler_daemon.analysis.wording import duration
 from profiler_daemon.causes.cause import WORTH_SAYING, Cause, Inputs, Shown, Words
 from profiler_daemon.causes.facts import Facts
-from profiler_daemon.formats.arrays import Ints, Mask
+from profiler_daemon.formats.arrays import Floats, Ints, Mask
+from profiler_daemon.jobs import STEP
 
 _THROTTLED = "cgroup_cpu_throttled_seconds"
 _USUAL_PERIOD_US = 1e5
@@ -36,6 +38,8 @@ class CpuThrottling(Cause):
     def measure(self, steps: Steps, inputs: Inputs) -> None:
         for each in inputs.series(_THROTTLED)[:1]:
             steps.estimate("throttled_share", step_series.share_of(each, steps, steps.measure("wanted_us")))
+        if inputs.traced and len(reported := inputs.profile.spans_of(STEP.name)):  # The job reads its own cgroup.
+            steps.estimate("throttled_share", _reported_share(reported, steps))
         for each in inputs.series("cgroup_cpu_quota_cores")[:1]:
             steps.estimate("quota_cores", step_series.mean(each, steps.starts, steps.ends))
         for each in inputs.series("cgroup_cpu_period_seconds")[:1]:
@@ -63,8 +67,20 @@ class CpuThrottling(Cause):
     def describe(self, facts: Facts) -> Words:
         cores, period = facts.of("quota_cores"), facts.of("quota_period_us")
         quota = "" if np.isnan(cores * period) else f" ({duration(cores * period)} per {duration(period)})"
-        advice = "Raise the CPU limit" + (", or use fewer threads." if cores >= 1 else ".")
+        limit = "the CPU limit"
+        if pod := facts.run.identity.pod:
+            now = "" if np.isnan(cores) else f", which is {1000 * cores:.0f}m"
+            limit = f"resources.limits.cpu of pod {pod.with_container}{now}"
+        advice = f"Raise {limit}" + (", or use fewer threads." if cores >= 1 else ".")
         return Words(f"cgroup CPU quota{quota}", [facts.interrupted()], advice)
+
+
+def _reported_share(reported: Slices, steps: Steps) -> Floats:
+    """From the totals of the attached job's step that holds each step's middle."""
+    reported = reported[np.argsort(reported.starts)]
+    throttled = np.append(reported.column("throttled_us"), np.nan)[reported.holding(steps.starts + steps.durs / 2)]
+    found: Floats = np.minimum(throttled / np.maximum(steps.measure("wanted_us"), 1), 1)
+    return found
 
 
 CAUSE = CpuThrottling()

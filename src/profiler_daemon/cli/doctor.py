@@ -1,16 +1,19 @@
 import argparse
 import json
 
+from profiler_daemon import pods
 from profiler_daemon.cli import common
 from profiler_daemon.cli.page import Page
 from profiler_daemon.client.connection import NoDaemonError, fetch_status, service_path
 from profiler_daemon.collectors import checks
 from profiler_daemon.collectors.base import Roots
 from profiler_daemon.collectors.checks import Finding
+from profiler_daemon.collectors.perf.access import START_SERVICE
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.records import Record
 
 _STYLES = {"ok": "green", "limited": "yellow", "blocked": "bold red", "absent": "dim", "unknown": "yellow"}
+_SEE_LOG = pods.remedy("See `journalctl -u profiler-daemon`.", "See `kubectl logs` of the daemon's pod on this node.")
 _COVERED = "This does not matter: the service counts for you."
 
 _DEVICES = ("nvidia", "amd", "tpu", "aiu", "rdma", "rapl")
@@ -46,15 +49,19 @@ def ask_service(path: str) -> tuple[list[Finding], Record]:
         status = fetch_status(path)
     except NoDaemonError:
         detail = f"None listens on {path}. A job then starts a private daemon, with the rights above."
-        return [Finding("service", "absent", detail, checks.START_SERVICE)], {}
+        return [Finding("service", "absent", detail, START_SERVICE)], {}
     except ProfilerError as error:
-        return [Finding("service", "blocked", str(error), "See `journalctl -u profiler-daemon`.")], {}
+        return [Finding("service", "blocked", str(error), _SEE_LOG)], {}
     findings = [Finding("service", "ok", f"Version {status.get('software')}, pid {status.get('pid')}, on {path}.")]
+    for lack in map(_mapping, setup if isinstance(setup := status.get("setup"), list) else ()):
+        findings.append(
+            Finding(f"service {lack.get('name')}", "blocked", str(lack.get("detail")), str(lack.get("remedy")))
+        )
     for name, collector in _mapping(status.get("collectors")).items():
         state, reason, parts = map(_mapping(collector).get, ("state", "reason", "unavailable"))
         label = f"service {name}"
         if state == "failed":
-            findings.append(Finding(label, "blocked", f"Failed: {reason}", "See `journalctl -u profiler-daemon`."))
+            findings.append(Finding(label, "blocked", f"Failed: {reason}", _SEE_LOG))
         elif state == "unavailable":
             # Most hosts lack most devices, and bcc is optional.
             findings.append(

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("--pid", type=common.pid, nargs="+", action="extend", help="a launcher's means its ranks")
     which.add_argument("--job", metavar="ID", help="a Slurm job id, a torchrun run id, or an id that `jobs` lists")
-    which.add_argument("--all", action="store_true", help="all of your attached jobs")
+    which.add_argument("--all", action="store_true", help="all attached jobs that you may see")
     parser.add_argument("--json", action="store_true", help="print the findings and the groups of stacks as JSON")
     common.add_socket(parser)
 

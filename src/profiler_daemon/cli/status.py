@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from profiler_daemon.cli import common
 from profiler_daemon.cli.page import Page
 from profiler_daemon.client.connection import fetch_status, service_path
+from profiler_daemon.pods import Pod
 from profiler_daemon.records import Record
 from profiler_daemon.units import KIB, format_duration, format_size, rough_duration
 
@@ -30,6 +31,10 @@ def run(arguments: argparse.Namespace) -> None:
 def _lines(status: Record, path: str) -> Iterator[tuple[str, str]]:
     """Each is a head, and text that wraps beside it."""
     yield "Daemon   ", f"{status['software']} at {path}, pid {status['pid']}, up {rough_duration(status['uptime_ns'])}"
+    if host := status.get("host"):  # An older daemon names none.
+        yield "Host     ", host
+    for lack in status.get("setup", ()):
+        yield "Set-up   ", f"no {lack['name']}. {lack['detail']} {lack['remedy']}"
     yield "Clients  ", str(status["clients"])
     yield "History  ", _history(status["history"])
     if lost := status.get("lost_steps"):
@@ -63,11 +68,13 @@ def _lines(status: Record, path: str) -> Iterator[tuple[str, str]]:
             yield title + ("" if shown else ": none"), ""
         for each in shown:
             inner = f" (pid {each['inner_pid']} in its container)" if "inner_pid" in each else ""
+            inner += f", pod {Pod(**each['pod']).with_container}" if "pod" in each else ""
             yield f"  {each['pid']:<9}{common.user_name(each['uid']):<13}", each["name"] + inner + _job_details(each)
 
 
 def _job_details(job: Record) -> str:
-    named = {"rank": job.get("rank"), "job": "/".join(job.get("job_ids", ())) or None, "at step": job.get("step")}
+    ids = job.get("job_ids", ())[: 1 if "pod" in job else None]  # A pod's others are more names for its first.
+    named = {"rank": job.get("rank"), "job": "/".join(ids) or None, "at step": job.get("step")}
     details = [job.get("kind"), *(f"{name} {value}" for name, value in named.items() if value is not None)]
     if lost := job.get("lost_steps"):
         details.append(f"{lost:,} lost and {job['kept_steps']:,} kept")

@@ -9,10 +9,12 @@ from rich.text import Text
 
 from profiler_daemon.client.live import Key, Live
 from profiler_daemon.errors import printable
+from profiler_daemon.pods import Pod
 from profiler_daemon.records import Record
 
 _ON_CPU, _RUNNABLE = "thread_cpu_seconds", "thread_runnable_seconds"
 _IDLE = 0.005  # A thread that wants less of a CPU than this is not listed.
+_POD_WIDTH = 24
 _HEADINGS = {"page-faults": "faults", "context-switches": "switches", "instructions": "instr"}
 
 
@@ -41,8 +43,9 @@ def frame(host: Live, jobs: dict[int, Live], status: Record, height: int | None,
     missing = dict.fromkeys(name for job in jobs.values() for name in job.unavailable if "." not in name)
     legend = ["Times are in % of one CPU, and events per second."]
     legend += [f"Not counted: {', '.join(missing)} (see `doctor`)."] * bool(missing) + ["q quits."] * bool(height)
+    pods = {each["pid"]: Pod(**each["pod"]) for each in (*status["jobs"], *status["busy"]) if "pod" in each}
     room = height - len(head) - 3 if height else None
-    return Group(*head, _table(processes, events, room, width), Text(" ".join(legend), "dim"))
+    return Group(*head, _table(processes, events, room, width, pods), Text(" ".join(legend), "dim"))
 
 
 def _host_lines(host: Live) -> list[Text]:
@@ -97,20 +100,23 @@ def _processes(jobs: Iterable[Live]) -> dict[int, _Row]:
     return found
 
 
-def _table(processes: list[_Row], events: dict[str, str], room: int | None, width: int) -> Table:
+def _table(processes: list[_Row], events: dict[str, str], room: int | None, width: int, pods: dict[int, Pod]) -> Table:
     processes = processes[: room and max(room, 1)]
     threads = [each for row in processes if len(row.threads) > 1 for each in row.threads if each.demand >= _IDLE]
     threads.sort(key=lambda each: -each.demand)
     shown = {each.key for each in threads[: room and max(room - len(processes), 0)]}
-    events = dict(list(events.items())[: max(1, (width - 62) // 9)])
+    events = dict(list(events.items())[: max(1, (width - 62 - _POD_WIDTH * bool(pods)) // 9)])
 
     table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="reverse")
     table.add_column("PID/TID", justify="right", no_wrap=True, min_width=7)
     table.add_column("Name", no_wrap=True, min_width=13)
     for heading in ("On CPU", "Runnable", "Blocked", "Throttled", "Memory", *(_HEADINGS.get(e, e) for e in events)):
         table.add_column(printable(heading), justify="right", no_wrap=True)
+    if pods:
+        table.add_column("Pod and container", overflow="fold")
     for process in processes:
-        table.add_row(*_cells(process, events, is_thread=False), style="bold")
+        pod = [Text(printable(f"{found} {found.container}"))] if (found := pods.get(process.key)) else []
+        table.add_row(*_cells(process, events, is_thread=False), *pod, style="bold")
         for thread in sorted(process.threads, key=lambda each: -each.demand):
             if thread.key in shown:
                 table.add_row(*_cells(thread, events, is_thread=True))

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("--pid", type=common.pid, nargs="+", action="extend", help="a launcher's means its ranks")
     which.add_argument("--job", metavar="ID", help="a Slurm job id, or a torchrun run id")
-    which.add_argument("--all", action="store_true", help="all of your jobs")
+    which.add_argument("--all", action="store_true", help="all jobs that you may see")
     capturing.add_timing(parser)
     parser.add_argument("-o", "--output", metavar="DIR", required=True)
     capturing.add_options(parser)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import msgpack
 
-from profiler_daemon import clock, records
+from profiler_daemon import clock, pods, records
 from profiler_daemon.client.descriptors import Descriptor
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.records import Record
@@ -70,9 +70,12 @@ class Connection:
         try:
             self._socket.connect(address)
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
+            advice = pods.remedy(
+                "Start one with `systemctl start profiler-daemon` or `profiler-daemon serve`",
+                "Install the daemon's Helm chart and mount the node's /run/profiler-daemon in this pod's spec",
+            )
             raise NoDaemonError(
-                f"no daemon is listening on {address!s}. Start one with `systemctl start profiler-daemon` "
-                "or `profiler-daemon serve`, or name its socket with --socket."
+                f"no daemon is listening on {address!s}. {advice}, or name its socket with --socket."
             ) from None
         except BlockingIOError:
             raise LostDaemonError(f"{self.name} takes no more clients. It may be stuck: restart it.") from None

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from profiler_daemon import packing
+from profiler_daemon.pods import Pod
 from profiler_daemon.units import MIB
 
 VERSION = 1
@@ -43,6 +44,7 @@ class Rank(Struct):
     last: int = 0  # When it was last known to live.
     ended: Ended | None = None
     uid: int = 0
+    pod: Pod | None = None
 
 
 class Samples(Struct):

@@ -172,6 +172,8 @@ class _Pass:
         host.add_series(self._lay_out().placements, process_prefix="Process: ")
         if profile.identity.job:
             self._summary["job"] = profile.identity.job
+        if profile.identity.pod:
+            self._summary["pod"] = msgspec.to_builtins(profile.identity.pod)
         return profile
 
     def _lay_out(self) -> Layout:

@@ -59,7 +59,9 @@ def identity_of(recording: Recording, pid: int | None) -> Identity:
     for spans in (each for each in recording.spans if each.pid == pid):
         found.job, found.rank = job_id([spans.job_id, found.job]), found.rank if spans.rank is None else spans.rank
         found.master_port = spans.master_port or found.master_port
-    for note in (each for each in recording.notes if each.pid == pid and pid is not None):
+    notes = [each for each in recording.notes if each.pid == pid and pid is not None]
+    for note in sorted(notes, key=lambda each: each.pod is not None):  # The cluster has the last word.
+        found.pod = note.pod or found.pod
         found.job, found.rank = note.job_id or found.job, found.rank if note.rank is None else note.rank
         found.master_port = note.master_port or found.master_port
     threads = (each for segment in recording.segments for each in segment.threads)

@@ -42,7 +42,7 @@ def read_journal(answer: Iterable[Record], last: int | None = None) -> list[Prof
 
 
 def _profile(rank: Rank, stretch: Stretch, since: int, notes: list[str]) -> Profile:
-    identity = Identity(rank.job, rank.rank, rank.host, rank.pid, master_port=rank.master_port)
+    identity = Identity(rank.job, rank.rank, rank.host, rank.pid, master_port=rank.master_port, pod=rank.pod)
     profile = Profile(f"pid {rank.pid} of job {rank.job}", rank.started, identity, notes=list(notes))
     rows = [row for row in stretch.rows if row.end >= since]
     table = np.array(

@@ -15,6 +15,7 @@ from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
 from profiler_daemon.formats import parquet
 from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.pods import Pod
 
 VERSION = 1
 STEPS_ENDING, OPS_ENDING, SERIES_ENDING = ".steps.parquet", ".ops.parquet", ".series.parquet"
@@ -35,6 +36,7 @@ class _About(msgspec.Struct):
     notes: list[str] = []
     master_port: int | None = None
     launcher: int | None = None
+    pod: Pod | None = None
     device: DeviceSummary | None = None
     settings: dict[str, str] = {}
     shapes: dict[str, str] = {}
@@ -109,7 +111,9 @@ def _profiles(
         rank, pid = (None if column[first] < 0 else int(column[first]) for column in (ranks, pids))
         about, file = abouts[files[first]], os.fspath(paths[files[first]])
         job, host = (_text(table, name, first) for name in ("job", "host"))
-        identity = Identity(job or None, rank, host, pid, about.world_size, about.master_port, about.launcher)
+        identity = Identity(
+            job or None, rank, host, pid, about.world_size, about.master_port, about.launcher, about.pod
+        )
         profile = Profile(file, origin, identity, steps=steps, device=about.device, step_source=about.steps_from)
         profile.notes, profile.settings, profile.shapes = about.notes, about.settings, about.shapes
         yield profile

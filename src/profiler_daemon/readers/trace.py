@@ -68,7 +68,7 @@ def read_trace(source: Source) -> Profile:
 
 
 def _add_host_side(profile: Profile, source: Source, summary: Summary) -> None:
-    profile.identity.host, profile.identity.job = summary.host, summary.job
+    profile.identity.host, profile.identity.job, profile.identity.pod = summary.host, summary.job, summary.pod
     estimated = {name: how.get("accuracy", "exact") != "exact" for name, how in summary.events.items()}
     profile.coverage = Coverage(estimated, summary.unavailable, summary.lost)
     if summary.profile is None:

@@ -44,7 +44,7 @@ def export_tables(paths: Sequence[StrPath], folder: StrPath, range_name: str | N
                 "notes": run.notes,
             }
             about |= {"master_port": who.master_port, "launcher": who.launcher}
-            about |= {"settings": run.settings, "shapes": run.shapes}
+            about |= {"settings": run.settings, "shapes": run.shapes, "pod": msgspec.to_builtins(who.pod)}
             about |= {"device": msgspec.to_builtins(run.device)} if run.device else {}
             whose: dict[str, Column] = {
                 "rank": Constant(who.rank, "BIGINT"),

@@ -39,6 +39,7 @@ def _run(run: Run) -> dict[str, Any]:
     native = [each._asdict() | {"leaves": [leaf._asdict() for leaf in each.leaves]} for each in run.native]
     functions = _places([(each.site.place, each.share) for each in run.functions])
     found |= known(phases_us=phases or None, functions=functions, native=native or None)
+    found |= known(pod=msgspec.to_builtins(run.identity.pod))
     found |= known(step_us=of_percentiles(step_percentiles([run.steps])), tail=_tail(find_tail(run)))
     if life := run.life:
         stack, times = [each._asdict() for each in life.last_stack], wall_time(run.steps, life)
@@ -119,5 +120,6 @@ def of_finding(finding: Finding) -> dict[str, Any]:
         **known(step_count=finding.thinned and finding.thinned[2]),
         **finding.details,
         **known(shared_by=finding.shared_by or None),
+        **known(pod=None if finding.is_of_job else msgspec.to_builtins(run.identity.pod)),
         **known(job=run.identity.job, time=time and time.isoformat(timespec="milliseconds")),
     }

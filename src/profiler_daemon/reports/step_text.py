@@ -23,6 +23,8 @@ def usual_step(runs: list[Run]) -> Iterator[tuple[str, str]]:
     runs = [run for run in runs if len(run.steps)]
     if not runs:
         return
+    if len(runs) == 1 and (pod := runs[0].identity.pod):
+        yield "Pod", f"{pod.with_container}, on {pod.node}"
     yield from _lengths(runs)
     totals = dict.fromkeys(PHASES, 0.0)
     whole, rare = 0.0, dict.fromkeys(PHASES, 0.0)

@@ -7,6 +7,7 @@ import msgspec
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.formats.chrome import embedded
 from profiler_daemon.formats.chrome.events import SUMMARY_KEY
+from profiler_daemon.pods import Pod
 from profiler_daemon.records import VERSION
 
 
@@ -27,6 +28,7 @@ class Summary(msgspec.Struct):
     host: str = ""
     pid: int | None = None
     job: str | None = None
+    pod: Pod | None = None
     events: dict[str, dict[str, Any]] = {}
     unavailable: dict[str, str] = {}
     lost: dict[str, int] = {}

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from profiler_daemon.errors import ProfilerError
+from profiler_daemon.pods import Pod
 from profiler_daemon.records import FOREVER, VERSION
 from profiler_daemon.units import MIB, format_size
 
@@ -176,6 +177,7 @@ class Note(Message, tag="note", frozen=True):
     rank: Id | None = None
     master_port: Id | None = None
     settings: dict[str, str] = {}
+    pod: Pod | None = None
 
 
 class CutShort(Message, frozen=True):

@@ -93,8 +93,8 @@ def _of_verdict(outcome: Outcome) -> Iterator[str]:
         old, new = map(wording.precise, outcome.step_us)
         has_shapes = all(any(run.shapes.values()) for side in outcome.sides for run in side.runs)
         yield (
-            f"As measured, a step took {old}, and now {new} ({outcome.measured_change:+.1%}). Ops that do the same work "
-            "ran at different speeds, as a machine or its allocator can make them, so times here are scaled to one."
+            f"As measured, a step took {old}, and now {new} ({outcome.measured_change:+.1%}). Ops that do the same "
+            "work ran at different speeds, as a machine or its allocator can make them, so times here are scaled."
             + " If their inputs changed, capture with shapes, so that this is known."
             * (not has_shapes)
         )
