@@ -85,7 +85,9 @@ def test_an_installation_that_is_closed_inside_is_refused(venv, closed):
 
 @needs_root
 @pytest.mark.parametrize("name", ["..", "", "lib", "lib/other.pth"])
-@pytest.mark.parametrize(("owner", "group", "mode"), [(USER, 0, 0o755), (0, USER, 0o775), (0, 0, 0o757)])
+@pytest.mark.parametrize(
+    ("owner", "group", "mode"), [(USER, 0, 0o755), (0, USER, 0o775), (0, 0, 0o757)], ids=["owner", "group", "anyone"]
+)
 def test_a_path_that_another_user_can_change_is_found(venv, name, owner, group, mode):
     assert venv.writable_by_others() is None
     path = (venv.python.parent / name).resolve()
