@@ -200,8 +200,8 @@ class History:
             own = key if each in renamed else task.pids[-1]
             ids = {"key": key, "process": key, "pid": own, "tid": own, "parent": task.parent}
             yield records.packet({"type": "task", **ids, "name": task.name, "start": each.first, "end": each.last})
-            if note := name_pod(each.process.container, own):
-                yield records.packet(note)
+            if named := name_pod(each.process.container, own):
+                yield records.packet(named)
         for entry in (each for each in entries if each.about in allowed):
             yield (
                 _by_outer_pid(entry.packet, entry.about)

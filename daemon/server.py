@@ -259,8 +259,8 @@ class Server:
         subscription.before_leaving = self._registry.catch_up
         subscription.start()
         task = read_task(target.pid, target.pid) if target and target.container.pod else None
-        if target and task and (note := self._pods.note(target.container, task.pids[-1])):
-            connection.send(note)
+        if target and task and (named := self._pods.record(target.container, task.pids[-1])):
+            connection.send(named)
         return subscription
 
     def _trace(self, connection: Connection, request: Trace) -> None:
@@ -295,7 +295,7 @@ class Server:
             if not (pid and error.code != "bad_request" and self._history.has_seen(pid, connection.peer)):
                 raise
         self._scheduler.refresh(
-            lambda: connection.stream(self._history.replay(connection.peer, request.last, pid, self._pods.note))
+            lambda: connection.stream(self._history.replay(connection.peer, request.last, pid, self._pods.record))
         )
 
     def _status(self, connection: Connection, request: Status, asked: Process | None) -> None:

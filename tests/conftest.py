@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -9,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from profiler_daemon.cgroups import find_mounts
-from support import OPTIONAL, USER
+from support import OPTIONAL, USER, wait_for
 from support.daemons import Daemon
 
 # No test may reach a service that happens to run on this machine.
@@ -104,7 +106,7 @@ def setuid_python(folder):
 
 
 @pytest.fixture
-def quarter_core():
+def cpu_cgroup():
     mount = find_mounts(Path("/proc")).get("cpu")
     if mount is None or not os.access(mount.point, os.W_OK):
         pytest.skip(f"{OPTIONAL}needs a writable cgroup v1 cpu hierarchy")
@@ -112,9 +114,22 @@ def quarter_core():
     ours = next(path for _, controllers, path in lines if "cpu" in controllers.split(","))
     folder = mount.lineage(ours)[0] / f"profiler-daemon-test-{os.getpid()}"
     folder.mkdir()
-    (folder / "cpu.cfs_quota_us").write_text("25000")
     yield folder
-    folder.rmdir()
+    for path, _, _ in os.walk(folder, topdown=False):
+        wait_for(functools.partial(_is_removed, path))
+
+
+def _is_removed(cgroup):
+    """It is busy until the helpers of a job that has ended have ended too."""
+    with contextlib.suppress(OSError):
+        os.rmdir(cgroup)
+    return not os.path.exists(cgroup)
+
+
+@pytest.fixture
+def quarter_core(cpu_cgroup):
+    (cpu_cgroup / "cpu.cfs_quota_us").write_text("25000")
+    return cpu_cgroup
 
 
 @pytest.fixture

@@ -70,12 +70,12 @@ class PodDirectory:
         ids = [*self.job_ids(container), *(each for each in claimed.job_ids if "/" not in each)]
         return msgspec.structs.replace(claimed, job_ids=list(dict.fromkeys(ids)))
 
-    def note(self, container: Container, pid: int) -> Record | None:
-        """For a recording, which knows the process by `pid`."""
+    def record(self, container: Container, pid: int) -> Record | None:
+        """The `pod` record of a recording, which knows the process by `pid`."""
         if not (found := self.describe(container)):
             return None
         ids = self.job_ids(container)
-        return {"type": "note", "source": "pod", "pid": pid, **found} | ({"job_id": ids[0]} if ids else {})
+        return {"type": "pod", "pid": pid, **found} | ({"job_id": ids[0]} if ids else {})
 
     def when_known(self, containers: list[Container], then: Callable[[], None]) -> None:
         """At once, unless one of them is new. Then after it has been looked up, or after half a second."""

@@ -26,9 +26,11 @@ def report(
     if bool(paths) == (job is not None):
         raise ValueError("give either files or job")
     if last if paths else step:
-        raise ValueError("last goes with job, and step with files")
+        raise ValueError(
+            "last goes with job, and not with files" if paths else "step goes with files, and not with job"
+        )
     if paths:
-        return Report(reading.make_report(paths, step))
+        return Report(reading.make_report(list(map(_name, paths)), step))
     from profiler_daemon.capture.snapshots import ask_snapshots
     from profiler_daemon.client.connection import service_path
 
@@ -47,14 +49,29 @@ def compare(
     return Comparison(compare_sides(first, second, unread + more))
 
 
+def _name(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f"expected a path, and got a {type(path).__name__}. Give each path as an argument of its own. "
+            "A profile has report(), and export_chrome_trace() for compare."
+        )
+    return os.fsdecode(path)
+
+
 def _side(source: StrPath | int, step: str | None, socket: str | None) -> tuple[Side, list[str]]:
-    name = str(source) if isinstance(source, int) else os.fspath(source)
+    name = str(source) if isinstance(source, int) else _name(source)
     is_file = isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.lexists(name))
     if is_file:
         runs, unread = reading.read_files([name], step, by_step=True)
         return Side(name, runs), unread
+    from profiler_daemon.client.connection import NoDaemonError
+
     try:
         found = _journal_of(name, None, socket)
+    except NoDaemonError:
+        raise ProfilerError(
+            f"{name} is no file or folder, and no daemon is running that could know it as a job."
+        ) from None
     except ProfilerError as error:
         raise ProfilerError(f"{name} is no file or folder. As a job's id: {error}") from None
     return Side(f"job {name}", reading.read_job(found)), []

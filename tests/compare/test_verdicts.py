@@ -53,6 +53,14 @@ def test_a_change_on_the_cpu_that_drift_could_make_is_no_verdict_and_the_same_in
     assert [(each.name, each.extra_us, each.status) for each in found.differences] == [("blocked", 2000, "new")]
 
 
+def test_a_neighbours_burst_hides_no_slowdown_and_makes_none():
+    disturbed = run_of([STEP] * 30, cpu_contention=[3 * STEP * (10 <= n < 15) for n in range(30)])
+    found = compared(disturbed, run_of([2 * STEP] * 30))
+    assert (found.verdict, found.change) == ("slower", 1)
+    assert [each.name for each in found.differences] == ["on_cpu"]
+    assert compared(run_of([STEP] * 30), disturbed).verdict == "same"
+
+
 def test_a_steady_machine_is_allowed_little_drift():
     assert compared(run_of([STEP] * 20), run_of([1.05 * STEP] * 20)).verdict == "slower"
 
@@ -64,7 +72,7 @@ def test_a_slow_step_that_recurs_counts_and_one_that_does_not_is_left_out_and_sa
     found = compared(usual, run_of([STEP] * 35, blocked=[STEP * 50 * (n == 7) for n in range(35)]))
     assert (found.verdict, found.change) == ("same", 0)
     assert found.too_few_steps
-    assert found.notes[-1] == "B has 1 slow step of up to 1.0 s, which is too few to give a rate. It is left out."
+    assert found.notes[-1] == "B has 1 slow step of up to 1.0 s, too rare to average. It is left out."
 
 
 def test_ranks_that_step_together_are_no_more_evidence_than_one():

@@ -105,6 +105,7 @@ class Cause:
     is_work: ClassVar[bool] = False  # The step would take it with no fault at all.
     is_on_cpu: ClassVar[bool] = False  # The thread ran meanwhile.
     is_of_profiler: ClassVar[bool] = False  # The job would not take it without a capture.
+    is_of_neighbours: ClassVar[bool] = False  # In a few steps only, it is other programs' doing.
     is_device_busy: ClassVar[bool] = False  # Where there are kernels, they ran meanwhile.
     is_of_the_code: ClassVar[bool] = True  # Where it struck says something of why, so its words name the place.
     is_waiting_for_ranks: ClassVar[bool] = False  # It is claimed only when ranks are compared.

@@ -19,6 +19,7 @@ _MUCH_SPINNING = 0.25
 
 class CpuContention(Cause):
     name, title, colour = "cpu_contention", "Waiting for a CPU", "#ee8a24"
+    is_of_neighbours = True
     steady_share = 0.22
     least_alone_us = 150_000  # Even an idle machine takes a CPU away now and then.
     is_noisy, is_of_the_code = True, False

@@ -92,7 +92,10 @@ class Cycle:
                 path.symlink_to(raw)
             else:
                 interruptible(lambda: merge_trace(raw, self._load(), path))
-            found = interruptible(lambda: make_report([path], step))
+            try:
+                found = interruptible(lambda: make_report([path], step))
+            except ProfilerError as error:
+                raise ProfilerError(str(error).replace(str(path), "the profile")) from None
         for run in found.runs:
             run.file = path.name
         return Report(found)

@@ -59,11 +59,11 @@ def identity_of(recording: Recording, pid: int | None) -> Identity:
     for spans in (each for each in recording.spans if each.pid == pid):
         found.job, found.rank = job_id([spans.job_id, found.job]), found.rank if spans.rank is None else spans.rank
         found.master_port = spans.master_port or found.master_port
-    notes = [each for each in recording.notes if each.pid == pid and pid is not None]
-    for note in sorted(notes, key=lambda each: each.pod is not None):  # The cluster has the last word.
-        found.pod = note.pod or found.pod
+    for note in (each for each in recording.notes if each.pid == pid and pid is not None):
         found.job, found.rank = note.job_id or found.job, found.rank if note.rank is None else note.rank
         found.master_port = note.master_port or found.master_port
+    if pid is not None and (in_pod := recording.pods.get(pid)):  # The cluster has the last word.
+        found.pod, found.job = in_pod.pod, in_pod.job_id or found.job
     threads = (each for segment in recording.segments for each in segment.threads)
     found.launcher = next((each.parent for each in threads if each.tid == pid and each.parent), None)
     return found

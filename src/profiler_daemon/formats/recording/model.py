@@ -86,6 +86,7 @@ class Recording:
     spans: list[Spans] = field(default_factory=list)
     pairs: list[wire.Clock] = field(default_factory=list)
     marks: list[wire.Marks] = field(default_factory=list)
+    pods: dict[int, wire.InPod] = field(default_factory=dict)  # By pid.
     notes: list[wire.Note] = field(default_factory=list)
     stacks: list[wire.Stacks] = field(default_factory=list)
     leaves: list[wire.Leaves] = field(default_factory=list)

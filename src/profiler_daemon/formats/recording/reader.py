@@ -46,6 +46,8 @@ def _parse(blocks: Iterable[bytes], name: str) -> Recording:
             recording.marks.append(message)
         elif isinstance(message, wire.Unavailable):
             recording.unavailable[message.name] = message.reason
+        elif isinstance(message, wire.InPod):
+            recording.pods[message.pid] = message
         elif isinstance(message, wire.Note):
             recording.notes.append(message)
         elif isinstance(message, wire.Stacks):

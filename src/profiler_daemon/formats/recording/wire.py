@@ -177,7 +177,12 @@ class Note(Message, tag="note", frozen=True):
     rank: Id | None = None
     master_port: Id | None = None
     settings: dict[str, str] = {}
-    pod: Pod | None = None
+
+
+class InPod(Message, tag="pod", frozen=True):
+    pid: Id
+    pod: Pod
+    job_id: str | None = None
 
 
 class CutShort(Message, frozen=True):

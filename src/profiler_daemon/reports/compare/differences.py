@@ -16,7 +16,7 @@ from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.causes import CAUSES, RUNNING_PARTS
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.places import Place
-from profiler_daemon.reports.compare.drift import Drift, running_time
+from profiler_daemon.reports.compare.drift import OF_NEIGHBOURS, Drift, bursts, running_time
 from profiler_daemon.reports.compare.means import Mean, margin
 from profiler_daemon.reports.compare.model import Difference, Kind
 from profiler_daemon.reports.compare.side import Side
@@ -56,7 +56,15 @@ class Differences:
         return sorted((each for of_kind in found for each in of_kind), key=_order)
 
     def has(self, kind: Kind, side: Side) -> bool:
-        return all(self.kinds[kind](run) for run in side.runs)
+        return all(self.kinds[kind](run) for run in side.runs) and (kind != "part" or self._is_measured_alike(side))
+
+    def _is_measured_alike(self, side: Side) -> bool:
+        """False if most of its time is in no known part, and the other side's is."""
+        is_split = {
+            each: 2 * each.runs[0].steps.part("unmeasured").sum() < each.runs[0].steps.durs.sum()
+            for each in self._sides
+        }
+        return is_split[side] or not any(is_split.values())
 
     def _of_kind(self, kind: Kind) -> Iterator[Difference]:
         if not all(self.has(kind, side) for side in self._sides):
@@ -91,7 +99,7 @@ class Differences:
 
     def _parts(self, run: Run) -> list[Tally[_Key]]:
         kept = self._kept(run)
-        return [
+        return [Tally.of_columns({_Key(name): -bursts(run) for name in OF_NEIGHBOURS[:1]})] + [
             Tally.of_columns(
                 {_Key("on_cpu" if name in _OF_PROFILER else name): part * (kept if name in RUNNING_PARTS else 1)}
             )

@@ -13,10 +13,11 @@ import numpy as np
 from profiler_daemon.analysis.op_times import ELEMENTS, OWN_RUNNING, STEP_RANGES
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.tally import Tally
-from profiler_daemon.causes import RUNNING_PARTS
+from profiler_daemon.causes import CAUSES, RUNNING_PARTS
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.reports.compare.side import FEWEST_STEPS, Side
 
+OF_NEIGHBOURS = [name for name, cause in CAUSES.items() if cause.is_of_neighbours]
 _QUICK = 0.1  # The quantile of an op's time that is its level.
 _SAME_INPUTS = 0.02
 # The most that a machine is taken to change: one op's level, and all ops' level.
@@ -58,6 +59,13 @@ class Drift:
 
 def running_time(run: Run) -> Floats:
     return sum((run.steps.part(name) for name in RUNNING_PARTS), np.zeros(len(run.steps)))
+
+
+def bursts(run: Run) -> Floats:
+    """What other programs cost each step beyond the median one."""
+    waits = sum((run.steps.part(name) for name in OF_NEIGHBOURS), np.zeros(len(run.steps)))
+    found: Floats = (waits - np.median(waits)).clip(0)
+    return found
 
 
 def find_drift(before: Side, after: Side, is_same_setup: bool) -> Drift:

@@ -10,7 +10,7 @@ from profiler_daemon.reports.json_view import known, of_percentiles
 
 
 def of_outcome(outcome: Outcome) -> dict[str, Any]:
-    before, after = map(_side, outcome.sides, outcome.step_us)
+    before, after = map(_side, outcome.sides, outcome.step_us, outcome.corrected_us)
     return {
         "verdict": outcome.verdict,
         "change": outcome.change,
@@ -25,12 +25,13 @@ def of_outcome(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _side(side: Side, mean_us: float) -> dict[str, Any]:
+def _side(side: Side, mean_us: float, corrected_us: float) -> dict[str, Any]:
     return {
         "name": side.name,
         "steps": side.step_count,
         "ranks": max(map(len, side.captures)),
         "repeats": len(side.captures),
         "mean_us": round(mean_us, 3),
+        "corrected_us": round(corrected_us, 3),
         "step_us": of_percentiles(step_percentiles([run.steps for run in side.runs])),
     }

@@ -53,6 +53,4 @@ class Outcome:
     @property
     def is_corrected(self) -> bool:
         """Whether the machine's drift is large enough to speak of."""
-        return (
-            abs(self.corrected_us[1] * self.step_us[0] / (self.corrected_us[0] * self.step_us[1]) - 1) >= _LEAST_DRIFT
-        )
+        return abs(self.change - self.measured_change) >= max(_LEAST_DRIFT, abs(self.change) / 10)

@@ -8,7 +8,7 @@ import numpy as np
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE
 from profiler_daemon.reports.compare.differences import Differences
-from profiler_daemon.reports.compare.drift import Drift, find_drift
+from profiler_daemon.reports.compare.drift import Drift, bursts, find_drift
 from profiler_daemon.reports.compare.means import Mean, margin
 from profiler_daemon.reports.compare.model import Outcome, Verdict
 from profiler_daemon.reports.compare.setup import HOSTS, find_settings, find_shapes
@@ -18,7 +18,9 @@ _LEAST_CHANGE = 0.02
 _ASSUMED_SPREAD, _ON_DEVICE = 0.1, 0.03  # Of a step, where too few show it; and of the time that a device is busy.
 _SURE = 1000  # Degrees of freedom, for a variance that is assumed.
 _WIDEST = 0.1  # An interval that reaches further both ways tells too little.
+_ODD_RUN = 0.2
 _LACKING = {
+    "part": "has no kernel counters",
     "op": "has no ops",
     "kernel": "has no kernels",
     "function": "has no stacks",
@@ -33,7 +35,9 @@ def compare_sides(before: Side, after: Side, unread: list[str]) -> Outcome:
     means = [_step_time(side, drift) for side in sides]
     ratio = means[1].value / means[0].value
     noise = margin([Mean(1, each.variance / each.value**2, each.freedom) for each in means])
+    waits = [side.mean(map(bursts, side.runs)).value for side in sides]
     ends = [ratio + each / old for each in (0, drift.level_us, -drift.possible_us)]
+    ends.append((means[1].value + waits[1]) / (means[0].value + waits[0]))  # The job could cause its own bursts.
     low = max(min(ends) * math.exp(-noise) - drift.error_us / old, 0) - 1
     high = max(ends) * math.exp(min(noise, 10)) + drift.error_us / old - 1
     verdict: Verdict = (
@@ -71,7 +75,7 @@ def _left_out(side: Side) -> float:
 
 
 def _step_time(side: Side, drift: Drift) -> Mean:
-    mean = side.step_time([run.steps.durs - drift.of_steps(run) for run in side.runs])
+    mean = side.step_time([run.steps.durs - drift.of_steps(run) - bursts(run) for run in side.runs])
     if side.step_count >= FEWEST_STEPS:
         return mean
     busy = side.mean(run.steps.measure("device_busy_us") for run in side.runs).value
@@ -88,13 +92,13 @@ def _of_verdict(outcome: Outcome) -> Iterator[str]:
             "Capture 20 steps or more, as with `run --steps 20`."
         )
     elif outcome.too_few_steps:
-        yield "The steps vary so much that there are too few to tell. Capture more of them, or repeat each run."
+        yield "The steps vary so much that there are too few to tell. Capture more steps or more runs, on a quiet machine."
     if outcome.is_corrected:
         old, new = map(wording.precise, outcome.step_us)
         has_shapes = all(any(run.shapes.values()) for side in outcome.sides for run in side.runs)
         yield (
             f"As measured, a step took {old}, and now {new} ({outcome.measured_change:+.1%}). Ops that do the same "
-            "work ran at different speeds, as a machine or its allocator can make them, so times here are scaled."
+            "work ran at different speeds, or some steps waited for a CPU. The times here leave that out."
             + " If their inputs changed, capture with shapes, so that this is known."
             * (not has_shapes)
         )
@@ -104,12 +108,18 @@ def _of_sides(sides: tuple[Side, Side], differences: Differences) -> Iterator[st
     for label, side, other in zip("AB", sides, reversed(sides), strict=True):
         slow = [each for run in side.runs for each in run.steps.durs[side.one_offs[run]].tolist()]
         if slow:
-            count = max(int(each.sum()) for each in side.one_offs.values())
+            count = sum(max(int(side.one_offs[run].sum()) for run in capture) for capture in side.captures)
             yield (
                 f"{label} has {wording.counted_noun(count, 'slow step')} of up to "
-                f"{wording.duration(max(slow))}, which is too few to give a rate. "
+                f"{wording.duration(max(slow))}, too rare to average. "
                 f"{'They are' if count > 1 else 'It is'} left out."
             )
+        medians = {capture[0]: float(np.median(capture[0].steps.durs)) for capture in side.captures}
+        usual = float(np.median(list(medians.values())))
+        odd = max(medians, key=lambda run: abs(medians[run] - usual))
+        if len(medians) > 2 and abs(medians[odd] - usual) > _ODD_RUN * usual:
+            times = f"{wording.duration(medians[odd])}, against {wording.duration(usual)}"
+            yield f"In {label}, {odd.file} stands out. Its median step took {times} in the other runs."
         for kind in differences.kinds:
             if kind in _LACKING and differences.has(kind, other) and not differences.has(kind, side):
                 yield f"{label} {_LACKING[kind]}, so {kind}s are not compared."
