@@ -1,0 +1,1 @@
+../../../prometheus/alert-rules.yml
