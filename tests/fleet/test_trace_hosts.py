@@ -115,7 +115,9 @@ def test_two_names_of_one_machine_capture_its_job_once(tmp_path, shared_daemon, 
 def test_without_this_python_the_command_comes_from_the_path(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "executable", "/no such/python")
     missing = run(launch.agent_command(None), env={"PATH": tmp_path}, check=False)
-    assert launch.explain_exit("ssh", missing.returncode, missing.stderr, False)[0] == "not_installed"
+    assert (
+        launch.Launcher("ssh", {}, None).explain_exit(missing.returncode, missing.stderr, False)[0] == "not_installed"
+    )
     (tmp_path / "profiler-daemon").symlink_to("/bin/echo")
     assert run(launch.agent_command(None), env={"PATH": tmp_path}).stdout == "fleet-agent\n"
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import Handed, StrPath, write_packed
@@ -25,14 +27,26 @@ def trace_path(folder: StrPath, host: str, outcome: Outcome, gzip: bool) -> Path
     return Path(folder, f"{worker}_{outcome.pid}.{time.time_ns()}.pt.trace.json{'.gz' * gzip}")
 
 
-def deliver(blocks: Iterable[bytes], trace: StrPath | None, pid: int | None, path: Path, rank: int | None) -> list[str]:
-    """Write the merged trace, and return the warnings. `pid` is the job's own, for when there is no `trace`."""
+def deliver(
+    blocks: Iterable[bytes],
+    trace: StrPath | None,
+    pid: int | None,
+    path: Path,
+    rank: int | None,
+    job: str | None = None,
+) -> list[str]:
+    """Write the merged trace, and return the warnings. `pid` is the job's own, for when there is no `trace`.
+
+    `job` replaces the job's own id.
+    """
     from profiler_daemon.formats.recording import reader as recordings
     from profiler_daemon.formats.source import Source
     from profiler_daemon.merged.trace import merge_trace
 
     try:
         recording = recordings.parse(blocks, "the recording")
+        if job:
+            recording.notes[:] = [replace(note, job_id=job) for note in recording.notes]
         with tempfile.TemporaryFile() as blank:
             if trace is None:
                 blank.write(json.dumps(_blank_trace(recording, pid)).encode())

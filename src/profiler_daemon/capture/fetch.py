@@ -124,7 +124,7 @@ class Fetch(threading.Thread):
         trace = Handed("the job's trace", self._parts["trace"]) if "trace" in self._parts else None
         path = trace_path(self._folder, str(connection.hello.get("host")), outcome, self._gzip)
         self.is_writing = True
-        outcome.notes += deliver(blocks, trace, pid, path, outcome.rank)
+        outcome.notes += deliver(blocks, trace, pid, path, outcome.rank, self._target.get("common_id"))
         outcome.file = str(path)
 
     def _snapshot(self, pid: int) -> list[Record]:

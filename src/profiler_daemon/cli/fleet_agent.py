@@ -22,6 +22,8 @@ from profiler_daemon.errors import describe, printable
 from profiler_daemon.fleet import messages
 from profiler_daemon.units import MINUTE, SECOND
 
+_ATTACH = "Call profiler_daemon.attach() in the job, and see `profiler-daemon status` there."
+
 
 def main() -> NoReturn:
     agent = Agent()
@@ -83,18 +85,25 @@ class Agent:
 
     def _answer(self, question: messages.Question) -> None:
         job = self._ask.job or None
-        found = ask_journal(self._address, job, question.last) if question.about == "journal" else []
-        if not any(each["type"] == "rank" and each["ended"] for each in found):
-            found += ask_snapshots(self._address, job)
+        found = []
+        for each in [job] if job or question.about == "stacks" else self._latest_jobs():
+            past = ask_journal(self._address, each, question.last) if question.about == "journal" else []
+            has_ended = any(record["type"] == "rank" and record["ended"] for record in past)
+            found += past if has_ended else past + ask_snapshots(self._address, each)
         if not found:
-            self._send(
-                messages.Failure("no_job", "its daemon knows no such job of yours. See `profiler-daemon jobs` there.")
-            )
+            missing = "its daemon knows no such job of yours. See `profiler-daemon jobs` there."
+            self._send(messages.Failure("no_job", missing if job else f"no job of yours is attached. {_ATTACH}"))
             return
         data = b"".join(map(records.pack, found))
         for first in range(0, len(data), messages.CHUNK):
             self._send(messages.Chunk(zlib.compress(data[first : first + messages.CHUNK], 0)))
         self._send(messages.Answered())
+
+    def _latest_jobs(self) -> list[str]:
+        """Those that are running, or else the last to end."""
+        ranks = [each for each in ask_journal(self._address) if each["type"] == "rank"]
+        chosen = [each for each in ranks if not each["ended"]] or sorted(ranks, key=lambda each: each["last"])[-1:]
+        return list(dict.fromkeys(each["job"] for each in chosen))
 
     def _beat(self) -> None:
         """Sends signs of life, but none during a merge: the daemon does not time that, so a hang must show."""
@@ -109,8 +118,7 @@ class Agent:
         try:
             host.find_job(self._ask.job or None)
         except NoJobError as error:
-            advice = "Call profiler_daemon.attach() in the job, and see `profiler-daemon status` there."
-            self._send(messages.Failure("no_job", f"{error} {advice}"))
+            self._send(messages.Failure("no_job", f"{error} {_ATTACH}"))
             return
         socket = os.stat(self._address)
         daemon = f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{socket.st_dev}/{socket.st_ino}"
@@ -122,6 +130,8 @@ class Agent:
             assert self._host is not None
             keys = {self._pids[key]: key for key in order.requests}
             requests = {pid: CaptureRequest.from_record(order.requests[key]) for pid, key in keys.items()}
+            for target in (self._host.targets[pid] for pid in keys):
+                target["common_id"] = None if target["rank"] is None else order.job
             # An order comes seconds before its start time. Those are a margin for slow hosts, and not to be slept away.
             self._host.wait(requests, lead=MINUTE)
             self._host.start(requests, folder, self._ask.gzip and not self._ask.tables)

@@ -16,10 +16,11 @@ def run(arguments: argparse.Namespace) -> int:
     from profiler_daemon.reports.reading import report_journal
     from profiler_daemon.reports.results import Report
 
-    if arguments.job is None:
-        arguments.parser.error("give --job")
+    if arguments.job is None and not arguments.pods:
+        arguments.parser.error("give --job, or --pods")
     reporting.check_page(arguments)
-    found, failures = fleet_hosts.ask_all(arguments, messages.Question("journal", arguments.last))
+    question = messages.Question("journal", arguments.last)
+    found, failures = fleet_hosts.ask_all(arguments, fleet_hosts.launcher(arguments), question)
     report = report_journal(found, arguments.last)
     report.unread = failures
     return reporting.show(Report(report), arguments)

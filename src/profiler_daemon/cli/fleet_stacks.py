@@ -1,7 +1,6 @@
 import argparse
 
 from profiler_daemon.cli import fleet_hosts, stacks
-from profiler_daemon.fleet import messages
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,5 +11,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found, failures = fleet_hosts.ask_all(arguments, messages.Question("stacks"))
-    return stacks.show(found, arguments.json) or 3 * bool(failures)
+    return stacks.show_remote(arguments, fleet_hosts.launcher(arguments))

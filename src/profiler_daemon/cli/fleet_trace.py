@@ -10,6 +10,7 @@ from profiler_daemon.cli import capturing, common, fleet_hosts
 from profiler_daemon.files import check_writable
 from profiler_daemon.fleet import manifest
 from profiler_daemon.fleet.capture import Capture
+from profiler_daemon.fleet.launch import Launcher
 from profiler_daemon.records import Record
 from profiler_daemon.units import MILLISECOND, SECOND
 
@@ -31,11 +32,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     request = capturing.timed_request(arguments)
     launcher = fleet_hosts.launcher(arguments)
+    return capture_remote(arguments, request, launcher, tables=arguments.format == "parquet", with_manifest=True)
+
+
+def capture_remote(
+    arguments: argparse.Namespace,
+    request: CaptureRequest,
+    launcher: Launcher,
+    *,
+    tables: bool = False,
+    with_manifest: bool = False,
+) -> int:
+    """`trace --pod` comes here too. Returns the exit status."""
     folder = Path(arguments.output)
     check_writable(folder / manifest.NAME)
     if any(path.name.endswith(_CAPTURED) for path in folder.iterdir()):
         common.say(f"warning: {folder} holds an earlier capture. Tools that open the folder will mix the two.")
-    ask = fleet_hosts.first_message(arguments, launcher.job, arguments.gzip, arguments.format == "parquet")
+    ask = fleet_hosts.first_message(arguments, launcher, arguments.gzip, tables)
     capture = Capture(launcher, ask, request, folder, arguments.fanout, common.say)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
@@ -44,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         capture.run()
     finally:
         found = manifest.describe(capture.sessions, launcher.job)
-        if any(target["files"] for target in found["targets"]):
+        if with_manifest and any(target["files"] for target in found["targets"]):
             manifest.write(found, folder)
     return _tell(arguments, request, found)
 

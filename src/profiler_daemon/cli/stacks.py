@@ -4,24 +4,26 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from profiler_daemon.capture.snapshots import ask_snapshots, read_snapshot
-from profiler_daemon.cli import common
+from profiler_daemon.cli import common, fleet_hosts, target_flags
 from profiler_daemon.client.connection import NoDaemonError, service_path
 from profiler_daemon.errors import ProfilerError
+from profiler_daemon.fleet import messages
+from profiler_daemon.fleet.launch import Launcher
 from profiler_daemon.records import Record
 
 NOT_ATTACHED = "Call profiler_daemon.attach() in the job, or start it with `profiler-daemon run`."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("--pid", type=common.pid, nargs="+", action="extend", help="a launcher's means its ranks")
-    which.add_argument("--job", metavar="ID", help="a Slurm job id, a torchrun run id, or an id that `jobs` lists")
-    which.add_argument("--all", action="store_true", help="all attached jobs that you may see")
+    target_flags.add(parser)
     parser.add_argument("--json", action="store_true", help="print the findings and the groups of stacks as JSON")
+    fleet_hosts.add_timeout(parser)
     common.add_socket(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if launcher := target_flags.pod_launcher(arguments):
+        return show_remote(arguments, launcher)
     address = service_path(arguments.socket)
     with ThreadPoolExecutor(32) as pool:
         if arguments.pid:
@@ -44,6 +46,11 @@ def _of_pid(address: str, pid: int) -> list[Record]:
         return ask_snapshots(address, pid=pid) or [read_snapshot(pid)]
     except NoDaemonError:
         return [read_snapshot(pid)]
+
+
+def show_remote(arguments: argparse.Namespace, launcher: Launcher) -> int:
+    found, failures = fleet_hosts.ask_all(arguments, launcher, messages.Question("stacks"))
+    return show(found, arguments.json) or 3 * bool(failures)
 
 
 def show(found: Iterable[Record], as_json: bool) -> int:

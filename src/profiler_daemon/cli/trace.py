@@ -8,7 +8,7 @@ from pathlib import Path
 from profiler_daemon.capture.fetch import Fetch
 from profiler_daemon.capture.host import HostCapture, NoJobError
 from profiler_daemon.capture.outcome import Outcome
-from profiler_daemon.cli import capturing, common
+from profiler_daemon.cli import capturing, common, fleet_trace, target_flags
 from profiler_daemon.client import private
 from profiler_daemon.client.connection import service_path
 from profiler_daemon.errors import ProfilerError
@@ -18,10 +18,7 @@ _NO_SERVICE = "No daemon is listening on {}, so no job's profiler can be reached
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("--pid", type=common.pid, nargs="+", action="extend", help="a launcher's means its ranks")
-    which.add_argument("--job", metavar="ID", help="a Slurm job id, or a torchrun run id")
-    which.add_argument("--all", action="store_true", help="all jobs that you may see")
+    target_flags.add(parser)
     capturing.add_timing(parser)
     parser.add_argument("-o", "--output", metavar="DIR", required=True)
     capturing.add_options(parser)
@@ -31,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     request = capturing.timed_request(arguments)
+    if launcher := target_flags.pod_launcher(arguments):
+        return fleet_trace.capture_remote(arguments, request, launcher)
     folder = Path(arguments.output)
     check_writable(folder / "trace")
     service = service_path(arguments.socket)

@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from profiler_daemon.capture.plan import STOCK_LEAD, Plan
+from profiler_daemon.capture.plan import STOCK_LEAD, Plan, Sighting
 from profiler_daemon.capture.request import CaptureRequest
 from profiler_daemon.fleet import messages
 from profiler_daemon.fleet.host_session import HostSession, Target
 from profiler_daemon.fleet.launch import Launcher
+from profiler_daemon.fleet.one_job import need_one_id
 from profiler_daemon.units import MILLISECOND, SECOND, format_duration
 
 PATIENCE = 5.0  # Seconds for which a slow host may keep the others from starting.
@@ -34,6 +35,8 @@ class Capture:
         self.sessions = [HostSession(host, launcher, ask, folder) for host in launcher.commands]
         self.plan: Plan | None = None
         self._asked, self._fanout, self._say = asked, fanout, say
+        self._launcher = launcher
+        self._common_id: str | None = None
         self._timeout = ask.timeout / SECOND
         self._allowed = format_duration(ask.timeout)
         self._surveyed = self._told_at = 0.0
@@ -76,9 +79,16 @@ class Capture:
             if len(answered) < len(waiting) and now - self._surveyed < PATIENCE / 2:
                 return
             sightings = [each for session in answered for each in session.sightings or ()]
+            if need_one_id((each.rank.job, each.rank.rank) for each in sightings):
+                self._common_id = self._launcher.group
+            self._rename(sightings)
             self.plan = Plan(self._asked, sightings, time.time_ns(), self._margin(answered))
             self._tell_plan(self.plan)
         self._order(self.plan, answered)
+
+    def _rename(self, sightings: list[Sighting]) -> None:
+        for rank in (each.rank for each in sightings if each.rank.rank is not None):
+            rank.job = self._common_id or rank.job
 
     def _margin(self, sessions: list[HostSession]) -> int:
         return _LEAD + 4 * max(session.clock_uncertainty or 0 for session in sessions) + len(sessions) * MILLISECOND
@@ -105,6 +115,7 @@ class Capture:
         }
         for session in sessions:
             targets = {}
+            self._rename(session.sightings or [])
             for sighting in session.sightings or ():
                 key = sighting.rank.key
                 if key not in self._claimed and own.get(key, session) is session:
@@ -115,7 +126,7 @@ class Capture:
             session.targets = targets
             if requests := {key: target.request.record() for key, target in targets.items() if target.request}:
                 session.stage = "capturing"
-                session.send(messages.Order(requests))
+                session.send(messages.Order(requests, self._common_id))
             else:
                 session.end()
 
@@ -156,7 +167,7 @@ class Capture:
         parts = (
             f"{len(names)} {stage}" + f" ({', '.join(names)})" * (len(names) <= 3) for stage, names in stages.items()
         )
-        if (text := f"Hosts: {', '.join(parts)}") != self._told:
+        if (text := f"{'Pods' if self._launcher.has_pods else 'Hosts'}: {', '.join(parts)}") != self._told:
             self._told, self._told_at = text, now
             self._say(text)
 

@@ -14,7 +14,7 @@ import msgspec
 
 from profiler_daemon.errors import describe
 from profiler_daemon.fleet import messages
-from profiler_daemon.fleet.launch import Launcher, explain_exit
+from profiler_daemon.fleet.launch import Launcher
 from profiler_daemon.records import Record
 from profiler_daemon.units import SECOND, format_duration
 
@@ -33,6 +33,8 @@ def gather(launcher: Launcher, ask: messages.Ask, question: messages.Question, f
     orders, started = messages.encode(ask) + messages.encode(question), list[subprocess.Popen[bytes]]()
 
     def of_host(host: str) -> Answer:
+        if trouble := launcher.unusable.get(host):
+            return Answer(host, [], *trouble)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         try:
             process = subprocess.Popen(
@@ -52,7 +54,7 @@ def gather(launcher: Launcher, ask: messages.Ask, question: messages.Question, f
         return _read(host, output) or Answer(
             host,
             [],
-            *explain_exit(launcher.program, process.returncode, errors.decode(errors="replace"), b"Hello" in output),
+            *launcher.explain_exit(process.returncode, errors.decode(errors="replace"), b"Hello" in output),
         )
 
     pool = ThreadPoolExecutor(fanout)

@@ -22,7 +22,7 @@ from profiler_daemon.capture.request import CaptureRequest
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import write_whole
 from profiler_daemon.fleet import messages
-from profiler_daemon.fleet.launch import Launcher, explain_exit
+from profiler_daemon.fleet.launch import Launcher
 from profiler_daemon.fleet.messages import Message
 from profiler_daemon.units import KIB
 
@@ -61,6 +61,8 @@ class HostSession(threading.Thread):
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self._asked = 0
+        if trouble := launcher.unusable.get(host):
+            self.end(*trouble)
 
     def launch(self) -> None:
         self.stage, self.began = "starting", time.monotonic()
@@ -124,7 +126,7 @@ class HostSession(threading.Thread):
                     self._process.wait(1)
                 self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 4 * KIB))
                 said = self._stderr.read().decode(errors="replace")
-                self.end(*explain_exit(self._launcher.program, self._process.poll(), said, self.heard > self.began))
+                self.end(*self._launcher.explain_exit(self._process.poll(), said, self.heard > self.began))
             except (msgspec.DecodeError, zlib.error):
                 self.end("failed", _STRANGE)
             except Exception as error:
@@ -181,7 +183,7 @@ class HostSession(threading.Thread):
 
     def _receive(self, file: messages.File, target: Target) -> None:
         rank = "" if target.rank.rank is None else f"rank{target.rank.rank}_"
-        host = re.sub(r"[^\w-]", "-", self.host.rpartition("@")[2], flags=re.ASCII)[:64]
+        host = re.sub(r"[^\w-]", "-", self.host.rpartition("@")[2], flags=re.ASCII)[-128:]  # Pods differ at the end.
         path = self._folder / f"{rank}{host}_{target.rank.pid}.{target.stamp}{file.ending}"
         with write_whole(path) as out:
             left = file.size

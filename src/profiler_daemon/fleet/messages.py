@@ -50,6 +50,7 @@ class Survey(Message):
 
 class Order(Message):
     requests: dict[str, dict[str, Any]]  # A `CaptureRequest.record()` for each rank's key.
+    job: str | None = None  # The id for the traces of ranks, in place of their own.
 
 
 class Question(Message):
