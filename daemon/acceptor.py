@@ -60,15 +60,15 @@ class Acceptor:
             self._admit(connection)
         except RefusedError as error:
             self._turn_away(connection, error)
+        except OSError as error:  # Finding out who it is takes descriptors too.
+            self._turn_away(connection, _overload(error))
 
     def _overloaded(self, error: OSError) -> None:
-        remedy = "Raise its `ulimit -n`, or the unit's LimitNOFILE." if error.errno == errno.EMFILE else "Try later."
-        refusal = RefusedError("limit", f"the daemon cannot take a client: {error.strerror}. {remedy}")
         if self._reserve is not None:
             os.close(self._reserve)
             self._reserve = None
         try:
-            self._turn_away(self._listener.accept()[0], refusal)
+            self._turn_away(self._listener.accept()[0], _overload(error))
         except OSError:
             self._pause()
         else:
@@ -81,3 +81,8 @@ class Acceptor:
         with connection, contextlib.suppress(OSError):
             data = records.pack(records.hello(time=now)) + records.pack(error.record())
             connection.send(data, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+
+def _overload(error: OSError) -> RefusedError:
+    remedy = "Raise its `ulimit -n`, or the unit's LimitNOFILE." if error.errno == errno.EMFILE else "Try later."
+    return RefusedError("limit", f"the daemon cannot take a client: {error.strerror}. {remedy}")

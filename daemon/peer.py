@@ -34,11 +34,15 @@ class Peer:
         except OSError:
             with contextlib.suppress(OSError, AttributeError):
                 self._pidfd = os.pidfd_open(self.pid)
-        self.container = self._find_container()
+        try:
+            self.container = self._find_container()
+        except OSError:
+            self.close()
+            raise
 
     def _find_container(self) -> Container:
         """A peer that has exited, or that the daemon cannot see, is not taken for the node's own root or user."""
-        with contextlib.suppress(*processes.GONE):
+        with contextlib.suppress(*processes.GONE, PermissionError):
             found = processes.container_of(self.pid)
             if found.pod or (
                 processes.identify(self.pid) and not (self._pidfd is not None and _has_exited(self._pidfd))

@@ -102,6 +102,7 @@ class Cause:
 
     # What kind of time it is.
     is_part: ClassVar[bool] = True  # Whether it claims any.
+    held_in: ClassVar[tuple[str, ...]] = ()  # If it claims none: the parts that hold its time.
     is_work: ClassVar[bool] = False  # The step would take it with no fault at all.
     is_on_cpu: ClassVar[bool] = False  # The thread ran meanwhile.
     is_of_profiler: ClassVar[bool] = False  # The job would not take it without a capture.

@@ -92,7 +92,7 @@ def _of_verdict(outcome: Outcome) -> Iterator[str]:
             "Capture 20 steps or more, as with `run --steps 20`."
         )
     elif outcome.too_few_steps:
-        yield "The steps vary so much that there are too few to tell. Capture more steps or more runs, on a quiet machine."
+        yield "The steps vary so much that there are too few to tell. Capture more, on a quiet machine."
     if outcome.is_corrected:
         old, new = map(wording.precise, outcome.step_us)
         has_shapes = all(any(run.shapes.values()) for side in outcome.sides for run in side.runs)

@@ -12,10 +12,7 @@ from profiler_daemon.reports.page.shrink import Json, bin_size, numbers, peaks
 from profiler_daemon.reports.page.step_axis import is_numbered, segments
 
 # The causes that claim no part, and the parts that hold their time. The bars show it in the finding's colour.
-_HELD_IN = {
-    "communication": ("collective",),
-    "unexplained": ("blocked", "on_cpu", "collective", "device", "device_queued", "unmeasured"),
-}
+_HELD_IN = {name: cause.held_in for name, cause in CAUSES.items() if cause.held_in}
 PART_TITLES = {name: part.title for name, part in PARTS.items()} | {name: CAUSES[name].title for name in _HELD_IN}
 
 
