@@ -13,6 +13,7 @@ class Communication(Cause):
     name, title, colour = "communication", "Communication", "#4c6ef5"
     steady_share = steady_share_on_device = 0.12
     is_part, is_device_busy = False, True
+    held_in = ("collective",)
 
     def time(self, steps: Steps) -> Floats | None:
         return steps.parts.get("collective") if steps.has_kernels else None

@@ -46,6 +46,7 @@ _LEAST_NAMED = 0.15  # Of the unexplained time, for one way in which it went.
 class Unexplained(Cause):
     name, title, colour = "unexplained", "Unexplained", "#1b2a78"
     is_part, is_noisy = False, True
+    held_in = ("blocked", "on_cpu", "collective", "device", "device_queued", "unmeasured")
     op_parts, place_parts = ("blocked",), ("blocked", "on_cpu")
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
