@@ -142,3 +142,19 @@ def kineto(folder):
         "KINETO_IPC_SOCKET_DIR": folder / "k",
     }
     return f"kineto: {{socket_dir: {folder}/k}}", environment
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from support.browser import chromium
+
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    from support.browser import showing
+
+    with showing(browser, tmp_path) as show:
+        yield show

@@ -6,7 +6,7 @@ import pytest
 
 import profiler_daemon
 from support import needs_perf
-from support.browser import chromium, in_chromium, report_page
+from support.browser import in_chromium, report_page
 
 pytestmark = [*in_chromium, needs_perf]
 
@@ -43,12 +43,6 @@ def notebook(tmp_path_factory):
     book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
     nbclient.NotebookClient(book, timeout=150, resources={"metadata": {"path": str(folder)}}).execute()
     return folder, [each.data for cell in book.cells for each in cell.outputs if each.output_type == "execute_result"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as found:
-        yield found
 
 
 def test_reports_in_one_notebook_leave_it_and_each_other_alone(notebook, browser):

@@ -13,13 +13,11 @@ from support.browser import (
     TIMEOUT_MS,
     await_text,
     chart,
-    chromium,
     counter,
     drag,
     finding,
     in_chromium,
     ops_of,
-    showing,
     steps_of,
     throttled,
 )
@@ -29,18 +27,6 @@ HOSTILE = "</script><!--<script><img src=x onerror=alert(1)><a href='x'>&lt;%{x}
 AS_SHOWN = HOSTILE.replace("\udc80", "\ufffd")
 
 pytestmark = in_chromium
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    with showing(browser, tmp_path) as show:
-        yield show
 
 
 def test_the_charts_hold_the_reports_values_and_a_finding_zooms_them(show):

@@ -11,31 +11,17 @@ from support.browser import (
     START,
     await_text,
     chart,
-    chromium,
     counter,
     double_click,
     drag,
     in_chromium,
     point_at,
-    showing,
     shown_range,
     steps_of,
 )
 from support.recordings import PID
 
 pytestmark = in_chromium
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    with showing(browser, tmp_path) as show:
-        yield show
 
 
 def values(page):

@@ -1,7 +1,6 @@
 """Choosing a finding on the page."""
 
 import numpy as np
-import pytest
 
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.causes import CAUSES
@@ -9,27 +8,13 @@ from profiler_daemon.reports.model import Report
 from support.browser import (
     bands,
     chart,
-    chromium,
     counter,
     finding,
     in_chromium,
-    showing,
     steps_of,
 )
 
 pytestmark = in_chromium
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    with showing(browser, tmp_path) as show:
-        yield show
 
 
 def extra(steps, us, count=60):

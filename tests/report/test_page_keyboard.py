@@ -5,10 +5,8 @@ import pytest
 from support.browser import (
     await_text,
     chart,
-    chromium,
     in_chromium,
     ops_of,
-    showing,
     shown_range,
     throttled,
 )
@@ -24,18 +22,6 @@ COVERS = """() => {
 }"""
 
 pytestmark = in_chromium
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    with showing(browser, tmp_path) as show:
-        yield show
 
 
 def press(page, *keys):

@@ -5,28 +5,14 @@ import pytest
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.reports.model import Report
 from support.browser import (
-    chromium,
     column,
     in_chromium,
     ops_of,
-    showing,
     steps_of,
     throttled,
 )
 
 pytestmark = in_chromium
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    with showing(browser, tmp_path) as show:
-        yield show
 
 
 def test_ops_sort_and_filter_in_a_narrow_window(show):

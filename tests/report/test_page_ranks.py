@@ -1,7 +1,6 @@
 """The page of many ranks."""
 
 import numpy as np
-import pytest
 
 from profiler_daemon.analysis.profile import Identity
 from profiler_daemon.analysis.run import Run
@@ -10,7 +9,6 @@ from support.browser import (
     await_text,
     bands,
     chart,
-    chromium,
     column,
     counter,
     drag,
@@ -18,24 +16,11 @@ from support.browser import (
     in_chromium,
     ops_of,
     point_at,
-    showing,
     shown_range,
     steps_of,
 )
 
 pytestmark = in_chromium
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    with showing(browser, tmp_path) as show:
-        yield show
 
 
 def ranks(count, late):

@@ -10,7 +10,6 @@ from support.browser import (
     await_text,
     bands,
     chart,
-    chromium,
     column,
     counter,
     double_click,
@@ -18,25 +17,12 @@ from support.browser import (
     finding,
     in_chromium,
     ops_of,
-    showing,
     shown_range,
     steps_of,
     throttled,
 )
 
 pytestmark = in_chromium
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    with showing(browser, tmp_path) as show:
-        yield show
 
 
 def assert_shows(page, steps, seconds):
