@@ -134,16 +134,17 @@ def _levels(side: Side, steady: dict[Run, dict[str, _Steady]]) -> _Levels:
 
 def _level_shifts(before: _Levels, after: _Levels, most: float, more_faults: float) -> dict[str, float]:
     """For each op that does the same work on both sides, unless they moved further than a machine would move them."""
-    shifts = {}
-    for name in before.keys() & after.keys():
+    shifts, room = {}, _MOST_FAULT_US * abs(more_faults)
+    for name in sorted(before.keys() & after.keys()):
         (work, level), (its_work, its_level) = before[name], after[name]
         is_known = (work > 0) & (its_work > 0)  # One side may lack shapes.
-        is_same_work = np.allclose(work[is_known], its_work[is_known], _SAME_INPUTS / 2)
-        if is_same_work and max(level, its_level) <= (1 + _MOST_OF_OP) * min(level, its_level):
+        beyond = max(level, its_level) - (1 + _MOST_OF_OP) * min(level, its_level)
+        by_faults = room * ((its_level - level) * more_faults > 0)
+        if np.allclose(work[is_known], its_work[is_known], _SAME_INPUTS / 2) and beyond <= by_faults:
             shifts[name] = its_level - level
     shift = sum(shifts.values())
-    by_faults = _MOST_FAULT_US * max(more_faults * np.sign(shift), 0)
-    return shifts if abs(shift) <= most * sum(level for _, level in before.values()) + by_faults else {}
+    most_us = most * sum(level for _, level in before.values()) + room * (shift * more_faults > 0)
+    return shifts if abs(shift) <= most_us else {}
 
 
 def _corrected(before: Side, after: Side, steady: dict[Run, dict[str, _Steady]], shifts: dict[str, float]) -> Drift:
