@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from profiler_daemon import records
+from profiler_daemon.collectors.perf import access
 from profiler_daemon.config import loader
 from profiler_daemon.errors import ProfilerError, warn
 from profiler_daemon.files import write_whole
@@ -19,6 +20,7 @@ _UNITS = Path("/etc/systemd/system")
 _SERVICE = _UNITS / f"{NAME}.service"
 _SOCKET = _UNITS / f"{NAME}.socket"
 _SYS_ADMIN = _UNITS / f"{NAME}.service.d/sys-admin.conf"
+_SYS_PTRACE = _SYS_ADMIN.with_name("sys-ptrace.conf")
 _SYSUSERS = Path(f"/etc/sysusers.d/{NAME}.conf")
 _STATE = Path(f"/var/lib/{NAME}")
 _DEFAULT_CONFIG = Path(loader.__file__).with_name("default.yaml")
@@ -40,7 +42,10 @@ class Installer:
             )
 
     def install(self, sys_admin: bool | None) -> None:
-        """`sys_admin` adds or removes that drop-in. None leaves it as it is."""
+        """`sys_admin` adds or removes that drop-in. None leaves it as it is.
+
+        Another goes with it, for CAP_SYS_PTRACE, only if the running kernel needs that. An image's kernel is not known.
+        """
         ours = installation.find()
         ours.check_readable()
         files = {
@@ -50,6 +55,10 @@ class Installer:
         }
         if sys_admin:
             files[_SYS_ADMIN] = render.shipped("sys-admin.conf")
+        has_sys_admin = self._at(_SYS_ADMIN).exists() if sys_admin is None else sys_admin
+        needs_ptrace = self._is_live and has_sys_admin and kernel.needs_ptrace()
+        if sys_admin and needs_ptrace:
+            files[_SYS_PTRACE] = render.shipped("sys-ptrace.conf")
         for path in map(self._at, files):
             if path.is_symlink():
                 raise ProfilerError(f"{path} is a link. Remove it, or run `systemctl unmask` if the unit is masked.")
@@ -59,10 +68,12 @@ class Installer:
                 self._write(self._at(path), text.encode())
         if sys_admin is False:
             self._remove(_SYS_ADMIN)
+        if sys_admin is False or (self._is_live and not needs_ptrace):
+            self._remove(_SYS_PTRACE)
         if self._is_live:
             _run("systemd-sysusers", str(_SYSUSERS))
             _run("systemctl", "daemon-reload")
-            self._check_kernel()
+            self._check_kernel(needs_ptrace)
         if writable := ours.writable_by_others():
             warn(
                 f"a user other than root can change {writable}, and so run code with the service's capabilities. "
@@ -85,7 +96,7 @@ class Installer:
         for unit in (_SOCKET, _SERVICE):
             for link in self._at(_UNITS).glob(f"*.wants/{unit.name}"):
                 self._remove(_UNITS / link.parent.name / link.name)
-        for path in (*units, _SYS_ADMIN, _SYSUSERS):
+        for path in (*units, _SYS_ADMIN, _SYS_PTRACE, _SYSUSERS):
             self._remove(path)
         config = self._at(loader.SYSTEM_CONFIG)
         if _holds(config, _DEFAULT_CONFIG.read_bytes()):
@@ -125,13 +136,17 @@ class Installer:
         if not (status.st_uid or status.st_gid or status.st_mode & stat.S_IROTH):
             warn(f"only root can read {config}, so the service will not start. Run `chmod o+r {config}`.")
 
-    def _check_kernel(self) -> None:
+    def _check_kernel(self, needs_ptrace: bool) -> None:
         if _SYS_ADMIN.exists():
             self._report(f"the service has CAP_SYS_ADMIN, from {_SYS_ADMIN}")
+            if _SYS_PTRACE.exists():
+                self._report(f"the service has CAP_SYS_PTRACE, which this kernel needs, from {_SYS_PTRACE}")
+            elif needs_ptrace:
+                warn(access.NO_PTRACE)
         elif reason := kernel.why_sys_admin():
             warn(
                 f"{reason}. The service will start, but cannot count jobs' perf events. "
-                f"Run `{NAME} service install --sys-admin` to give it CAP_SYS_ADMIN."
+                f"Run `{NAME} service install --sys-admin` to give it CAP_SYS_ADMIN, and if need be CAP_SYS_PTRACE."
             )
 
     def _write(self, path: Path, data: bytes) -> None:

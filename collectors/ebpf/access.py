@@ -1,8 +1,9 @@
 """Whether eBPF can run here, found without loading bcc, which would load LLVM."""
 
+import functools
 import importlib.machinery
 import os
-import re
+import struct
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +23,8 @@ NO_RIGHTS = pods.remedy(
 )
 _SITES = ("usr/lib/python3/dist-packages", "usr/lib*/python3*/site-packages")
 _MACHINES = ("x86_64", "aarch64")
-_OLDEST = (5, 15)  # For bpf_task_pt_regs.
+_NEWEST_HELPER = "bpf_task_pt_regs"  # Of those that waits.c calls. It came with Linux 5.15, and RHEL 9's 5.14 has it.
+_BTF_HEADER = struct.Struct("=4xI8xI")  # Its own length, and where the names begin after it.
 
 
 def find_bcc(root: Path = Path("/"), search: Sequence[str] = sys.path) -> Path | None:
@@ -33,17 +35,26 @@ def find_bcc(root: Path = Path("/"), search: Sequence[str] = sys.path) -> Path |
     return next((folder for folder in folders if os.path.isfile(folder / "libbcc.py")), None)
 
 
-def kernel_version() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+@functools.cache
+def _has_function(btf: Path, name: str) -> bool:
+    """Reads only the names, a block at a time: the whole file has 4 to 6 MB."""
+    wanted, tail = b"%s\0" % name.encode(), b""
+    with open(btf, "rb", buffering=0) as file:
+        file.seek(sum(_BTF_HEADER.unpack(file.read(_BTF_HEADER.size).ljust(_BTF_HEADER.size, b"\0"))))
+        while block := file.read(1 << 16):
+            if wanted in tail + block:
+                return True
+            tail = block[-len(wanted) :]
+    return False
 
 
 def why_not_this_kernel(roots: Roots) -> str | None:
     if (machine := os.uname().machine) not in _MACHINES:
         return f"the eBPF collector does not know the system calls of {machine}. Run on {' or '.join(_MACHINES)}."
-    if kernel_version() < _OLDEST:
-        return "the eBPF collector needs Linux {}.{} or later. Upgrade the kernel.".format(*_OLDEST)
     if not (roots.sys / BTF).exists():
         return "this kernel does not describe its types. Run on a kernel with CONFIG_DEBUG_INFO_BTF."
+    if not _has_function(roots.sys / BTF, _NEWEST_HELPER):
+        return f"this kernel's eBPF has no {_NEWEST_HELPER}. Run on Linux 5.15 or later, or on RHEL 9."
     return None
 
 

@@ -135,8 +135,9 @@ def _headers() -> dict[str, str]:
     return dict.fromkeys(_EMPTY, "") | {
         "linux/types": "\n".join(types),
         "linux/kconfig": "#define CONFIG_BPF_SYSCALL 1",
+        # Only bcc's prelude reads this. Whether the program can run is asked of the kernel's BTF.
         "linux/version": "#define KERNEL_VERSION(major, minor, patch) ((major) * 65536 + (minor) * 256 + (patch))\n"
-        "#define LINUX_VERSION_CODE KERNEL_VERSION({}, {}, 0)".format(*access.kernel_version()),
+        "#define LINUX_VERSION_CODE KERNEL_VERSION({}, {}, 0)".format(*re.findall(r"\d+", os.uname().release)),
         "linux/log2": "#define roundup_pow_of_two(n) ((n) > 1 ? 2ULL << (63 - __builtin_clzll((n) - 1)) : 1)",
         "asm/page": f"#define PAGE_SIZE {mmap.PAGESIZE}UL",
     }

@@ -15,7 +15,7 @@ from profiler_daemon.events import Event
 from profiler_daemon.units import KIB
 
 DUMMY = abi.Attr(abi.TYPE_SOFTWARE, abi.SW_DUMMY, flags=abi.USER_ONLY)
-CAPABILITIES = {"CAP_IPC_LOCK": 14, "CAP_SYS_ADMIN": 21, "CAP_PERFMON": 38, "CAP_BPF": 39}
+CAPABILITIES = {"CAP_IPC_LOCK": 14, "CAP_SYS_PTRACE": 19, "CAP_SYS_ADMIN": 21, "CAP_PERFMON": 38, "CAP_BPF": 39}
 SEE_LIST = "Run `profiler-daemon events` for those that it can."
 START_SERVICE = pods.remedy(
     "Run `sudo profiler-daemon service install`, then `sudo systemctl start profiler-daemon`.",
@@ -31,6 +31,12 @@ SECCOMP = pods.remedy(
     "Start the container with `--cap-add PERFMON`, or mount the socket of a daemon on the host.",
     "this pod's seccomp profile blocks perf_event_open. In its spec, mount the node's /run/profiler-daemon, "
     "or add PERFMON to securityContext.capabilities.add.",
+)
+NO_PTRACE = (
+    "this kernel opens perf events on another user's process only with CAP_SYS_PTRACE, as all before Linux 5.9 do. "
+) + pods.remedy(
+    "Run `sudo profiler-daemon service install --sys-admin`, which adds it on such a kernel, and restart the service.",
+    "Add SYS_PTRACE to securityContext.capabilities.add in the daemon's pod.",
 )
 _PROC = Path("/proc")
 _DENIED = (errno.EACCES, errno.EPERM)
@@ -120,6 +126,16 @@ def explain(error: OSError) -> str:
     if error.errno == errno.EBUSY:
         return "another program holds this machine's counters for itself. Stop it and try again."
     return f"the kernel refused it: {error.strerror}."
+
+
+def explain_for_thread(error: OSError, tid: int) -> str:
+    """As `explain`, for an event on a job's thread."""
+    # From Linux 5.9 on, either of the first two capabilities skips the kernel's check of who owns the thread.
+    if error.errno == errno.EACCES:
+        held = capabilities()
+        if held & {"CAP_PERFMON", "CAP_SYS_ADMIN"} and "CAP_SYS_PTRACE" not in held and attempt(DUMMY, tid):
+            return NO_PTRACE
+    return explain(error)
 
 
 def usable(wanted: Iterable[Event], sys: Path, *, per_thread: bool) -> tuple[list[Encoding], dict[str, str]]:

@@ -64,7 +64,7 @@ class CountingFollower:
             except ProcessLookupError:
                 continue
             except OSError as error:
-                reason = access.explain(error)
+                reason = access.explain_for_thread(error, tid)
             if tid not in table.threads:
                 self._job.emit(records.packet(records.gap("perf", opened, records.FOREVER, reason, key=tid)))
             elif not tree.holds(tid):

@@ -325,7 +325,7 @@ class PerfFollower:
         except ProcessLookupError:
             return _NOT_YET
         except OSError as error:
-            return access.explain(error)
+            return access.explain_for_thread(error, tid)
         except UnavailableError as error:
             return describe(error)
         return None

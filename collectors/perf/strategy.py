@@ -28,8 +28,13 @@ def open_tap(job: Assignment, streams: Sequence[Stream], cpus: frozenset[int], *
     fits = fits and all(stream.inheritable for stream in streams)
     if job.tree.shedding.is_active:  # Under the others, the threads that are shed would still pay for their records.
         strategy = "thread"
-    if strategy in ("auto", "inherit") and fits and (inherited := _inherit(job, streams, cpus, memory)):
-        return inherited
+    try:
+        if strategy in ("auto", "inherit") and fits and (inherited := _inherit(job, streams, cpus, memory)):
+            return inherited
+    except PermissionError as error:
+        # A CPU's events need no right to the job's threads. Each thread's own would be refused as these were.
+        if strategy == "inherit" or access.why_not_host_wide(job.roots.sys):
+            raise UnavailableError(access.explain_for_thread(error, job.tree.root.pid)) from error
     if strategy in ("auto", "cpu") and access.why_not_host_wide(job.roots.sys) is None:
         return _share(job, streams, cpus, memory)
     tap = ThreadTap(streams, job.watcher)
