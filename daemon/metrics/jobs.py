@@ -58,6 +58,7 @@ class Tally:
 
 class _Job(NamedTuple):
     claimed: Labels
+    place: Labels  # Its pod's.
     labels: Labels
     tally: Tally
 
@@ -76,15 +77,15 @@ class Jobs:
     def receive(self, job: AttachedJob, packet: Packet, steps: list[Step], pod: Pod | None = None) -> None:
         record = msgpack.unpackb(packet.data)
         claimed = self._admit(job.process, labels_of(job_id=record.get("job_id", ""), rank=str(record.get("rank", ""))))
-        if pod:
-            claimed += labels_of(namespace=pod.namespace, pod=pod.name, container=pod.container, node=pod.node)
+        place = labels_of(namespace=pod.namespace, pod=pod.name, container=pod.container, node=pod.node) if pod else ()
         known = self._jobs.get(job.process)
-        if known is None or known.claimed != claimed:
+        if known is None or (known.claimed, known.place) != (claimed, place):
             self._jobs.pop(job.process, None)
             self._forget_ended()
-            is_distinct = claimed and all(other.labels != claimed for other in self._jobs.values())
-            labels = claimed if is_distinct else (*claimed, ("pid", str(job.process.pid)))
-            known = self._jobs[job.process] = _Job(claimed, labels, Tally())
+            # The rules and the dashboard tell jobs apart by id, rank and pid, and not by pod.
+            is_distinct = claimed and all(other.labels != (*claimed, *other.place) for other in self._jobs.values())
+            labels = (*claimed, *place) if is_distinct else (*claimed, *place, ("pid", str(job.process.pid)))
+            known = self._jobs[job.process] = _Job(claimed, place, labels, Tally())
         for tally in (known.tally, self._all):
             tally.add(steps, record["details"])
 
