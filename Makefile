@@ -15,10 +15,11 @@ test: $(VENV)/.dev
 	$(PYTEST) -m 'not system'
 
 # The slow ones, which drive whole systems: systemd, QEMU, Chromium and others.
-# The fleet's plant a straggler on one core, so they need the machine to themselves.
+# The fleet's plant a straggler on one core, and Kubernetes' a CPU limit, so they need the machine to themselves.
 test-system: $(VENV)/.dev
-	$(PYTEST) -m system --ignore tests/fleet
+	$(PYTEST) -m system --ignore tests/fleet --ignore tests/kubernetes
 	$(PYTEST) -m system --numprocesses=0 tests/fleet
+	$(PYTEST) -m system --numprocesses=0 tests/kubernetes
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -31,10 +32,11 @@ bench: $(VENV)/.dev
 
 # Others' tools that some tests check us against. They are large, and cannot share an environment with ours.
 peers: .venv-xla/.done .venv-xprof/.done .venv-aiu/.done .venv-torch2.5.1/.done .venv-torch2.3.1/.done \
+	.venv-kubernetes/.done \
 	$(foreach version,3.10 3.11 3.12 3.13 3.14 3.14t,.venv-python$(version)/.done) .venv-go/.done .venv-trainers/.done
 
 clean:
-	rm -rf $(VENV) .venv-xla .venv-xprof .venv-aiu .venv-torch* .venv-python* .venv-go .venv-trainers out build dist src/*.egg-info
+	rm -rf $(VENV) .venv-xla .venv-xprof .venv-aiu .venv-torch* .venv-python* .venv-go .venv-kubernetes .venv-trainers out build dist src/*.egg-info
 
 $(VENV)/.venv:
 	$(PYTHON) -m venv $(VENV)
@@ -78,6 +80,11 @@ $(VENV)/.dev: $(VENV)/.product $(VENV)/.torch
 
 .venv-go/.done:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge go-nocgo
+	touch $@
+
+.venv-kubernetes/.done:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4.2 etcd=3.4
 	touch $@
 
 # It sees our own environment's torch.

@@ -4,6 +4,7 @@ In a test, take the fixture `cluster` of tests/kubernetes/conftest.py, which all
 
     cluster.apply(pod("job", [PYTHON, "-c", "..."], resources={"limits": {"cpu": "300m"}}))
     cluster.wait_until_running("job")
+    cluster.install_chart(metrics={"enabled": True})  # The daemon. `helm uninstall profiler-daemon` removes it.
     cluster.kubectl("logs", "job").stdout
     cluster.cli("trace", "--pod", "default/job", "-o", folder)  # As root on the node, with kubectl and its context.
     cluster.run(["any", "command"], check=False)  # The same options as `support.run`.
@@ -39,6 +40,7 @@ from support import COMMAND, ROOT, run, wait_for
 
 TOOLS = ROOT / ".venv-kubernetes/bin"
 NODE, IMAGE = "node1", "localhost/busybox:test"
+CHART = ROOT / "deploy/helm/profiler-daemon"
 PYTHON = sys.executable
 SOCKET_FOLDER = "/run/profiler-daemon"
 PATIENCE = 120
@@ -98,6 +100,7 @@ def pod(name, command, *, namespace="default", labels=None, uid=1000, env=None, 
         "image": IMAGE,
         "command": list(map(str, command)),
         "env": [{"name": key, "value": str(value)} for key, value in variables.items()],
+        "resources": {"requests": {"cpu": "100m"}},  # With none, a pod gets next to no CPU beside one that has some.
         "volumeMounts": mounts,
         "securityContext": {
             "runAsUser": uid,
@@ -162,6 +165,15 @@ class Kubernetes:
             "apply", "--filename=-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests})
         )
 
+    def install_chart(self, namespace="default", **values):
+        """Installs or upgrades the release "profiler-daemon", and returns once its new pod is ready."""
+        volumes, mounts = image_files()
+        image = dict(zip(("repository", "tag"), IMAGE.split(":"), strict=True))
+        values = {"image": image, "extraVolumes": volumes, "extraVolumeMounts": mounts} | values
+        words = ["upgrade", "--install", "profiler-daemon", CHART, "--namespace", namespace, "--create-namespace"]
+        self.run(["helm", *words, "--values=-"], input=json.dumps(values))
+        self.kubectl("rollout", "status", "daemonset/profiler-daemon", "--namespace", namespace, timeout=PATIENCE)
+
     def add_namespace(self, name, labels=None):
         """With the account that its pods would otherwise have to wait for."""
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels or {}}})
@@ -197,6 +209,8 @@ def _keep():
             stack.callback(wait_for, lambda group=group: _remove(group), 60)
             for name in ("cpuset.cpus", "cpuset.mems") if "cpuset" in offered else ():
                 (group / name).write_text((parent / name).read_text())
+            if "cpu" in offered:  # A busy machine would otherwise give the whole cluster one process's share.
+                (group / "cpu.shares").write_text("8192")
         private = ["--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "--mount-proc", "--kill-child"]
         node = subprocess.Popen(
             ["unshare", *private, *_MYSELF, "--node"],

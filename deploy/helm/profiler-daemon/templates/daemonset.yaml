@@ -65,16 +65,12 @@ spec:
             capabilities:
               drop: [ALL]
               add: {{ uniq $capabilities | toJson }}
-          # Each probe starts a Python, so after the start they are rare.
+          # Each probe starts a Python, so after the start they are rare. The pod is ready once the first has passed.
           startupProbe:
             exec: {command: {{ toJson $status }}}
             periodSeconds: 2
             timeoutSeconds: 20
             failureThreshold: 60
-          readinessProbe:
-            exec: {command: {{ toJson $status }}}
-            periodSeconds: 60
-            timeoutSeconds: 20
           livenessProbe:
             exec: {command: {{ toJson $status }}}
             periodSeconds: 60
