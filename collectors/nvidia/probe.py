@@ -2,12 +2,13 @@
 
 import os
 
+from profiler_daemon import pods
 from profiler_daemon.collectors.base import Roots, UnavailableError
 
 LIBRARY = "libnvidia-ml.so.1"
-NO_LIBRARY = (
-    f"found no {LIBRARY}. On a host with NVIDIA GPUs, install the driver, "
-    "or add the library's folder to the daemon's LD_LIBRARY_PATH."
+NO_LIBRARY = f"found no {LIBRARY}. " + pods.remedy(
+    "On a host with NVIDIA GPUs, install the driver, or add the library's folder to the daemon's LD_LIBRARY_PATH.",
+    "On a node with NVIDIA GPUs, give the daemon's pod NVIDIA's runtime, as the chart's nvidia.enabled does.",
 )
 _LOADER_CACHE = "/etc/ld.so.cache"
 _MULTIARCH = f"{os.uname().machine}-linux-gnu"

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from profiler_daemon import pods
 from profiler_daemon.collectors.base import UnavailableError
 from profiler_daemon.errors import closest
 
@@ -11,7 +12,10 @@ from profiler_daemon.errors import closest
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]*:\w[\w-]*", re.ASCII)
 NOT_MOUNTED = "tracefs is not mounted."
 ROOT_ONLY = "only root can read tracefs."
-MOUNT = "Run `sudo mount -t tracefs nodev /sys/kernel/tracing`."
+MOUNT = pods.remedy(
+    "Run `sudo mount -t tracefs nodev /sys/kernel/tracing`.",
+    "Mount the node's /sys/kernel/tracing read-only in the daemon's pod.",
+)
 SHARE = "Let the service's group read it: `sudo mount -o remount,mode=750,gid=profiler-daemon /sys/kernel/tracing`."
 
 # These hook every kernel function, or every change of the interrupt flag, for all tasks.
