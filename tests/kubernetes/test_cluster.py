@@ -1,4 +1,4 @@
-"""The chart on a real cluster. The tests share one installation, and the last two change it."""
+"""The chart on a real cluster. The tests share one installation, and the last three change it."""
 
 import copy
 import json
@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import needs_perf
+from support.ebpf import needs_ebpf
 from support.kubernetes import NODE, PYTHON, SOCKET_FOLDER, pod
 from support.merged import Trace
 
-pytestmark = [pytest.mark.system, needs_perf, pytest.mark.timeout(400)]
+pytestmark = [*needs_ebpf, pytest.mark.timeout(400)]
 
 HOME, TEAM = "profiling", "ml"  # The daemon's namespace, and the jobs'.
 DAEMON = "daemonset/profiler-daemon"
@@ -44,6 +44,13 @@ while True:
     torch.distributed.all_reduce(gradients.zero_())
     profiler_daemon.step()
 """
+STOCK = """
+import time, torch
+print("imported", flush=True)
+while True:
+    torch.ones(8).sum()
+    time.sleep(0.02)
+"""
 HOG = """
 import os, sys, time, profiler_daemon
 profiler_daemon.attach()
@@ -68,10 +75,18 @@ def flat(text):
     return " ".join(text.split())
 
 
+def daemon_pod(cluster):
+    (found,) = cluster.get("pods", "--namespace", HOME, "--field-selector=status.phase=Running")["items"]
+    return found
+
+
+def named_jobs(cluster):
+    return [job for job in json.loads(cluster.cli("status", "--json").stdout)["jobs"] if "pod" in job]
+
+
 def stepping(cluster):
     """The attached jobs that have made steps, by their pods' names."""
-    jobs = json.loads(cluster.cli("status", "--json").stdout)["jobs"]
-    return {job["pod"]["name"]: job for job in jobs if "pod" in job and (job.get("step") or 0) > 2}
+    return {job["pod"]["name"]: job for job in named_jobs(cluster) if (job.get("step") or 0) > 2}
 
 
 def journal(cluster):
@@ -134,7 +149,7 @@ def test_pods_are_named_and_the_ranks_of_a_job_share_its_id(cluster, jobs, ranks
 
 
 def test_metrics_name_pods_and_keep_what_the_rules_group_by(cluster, jobs, ranks):
-    (daemon,) = cluster.get("pods", "--namespace", HOME)["items"]
+    daemon = daemon_pod(cluster)
     page = cluster.run(["busybox", "wget", "-qO-", f"http://{daemon['status']['podIP']}:9779/metrics"]).stdout
     samples = [each for family in text_string_to_metric_families(page) for each in family.samples]
     found = {each.labels["pod"]: each.labels for each in samples if each.name.endswith("job_step_seconds_count")}
@@ -183,7 +198,7 @@ def test_an_operator_captures_all_jobs_whatever_their_uids(cluster, jobs):
     assert captured >= {job["pid"] for name, job in jobs.items() if name != "hog"}  # That one has no torch.
 
 
-def test_a_wrong_set_up_is_named_by_doctor_and_in_the_log(cluster, jobs):
+def test_a_wrong_set_up_is_named_by_doctor_and_in_the_log(cluster, jobs, request):
     right = cluster.get(DAEMON, "--namespace", HOME)["spec"]["template"]["spec"]
     own = ("socket", "state")  # So that they leave the real daemon alone.
     right["volumes"] = [{"name": v["name"], "emptyDir": {}} if v["name"] in own else v for v in right["volumes"]]
@@ -194,6 +209,7 @@ def test_a_wrong_set_up_is_named_by_doctor_and_in_the_log(cluster, jobs):
     specs["PERFMON"]["containers"][0]["securityContext"]["capabilities"]["add"] = ["BPF"]
     specs["pod labels"] |= {"serviceAccount": "default", "serviceAccountName": "default"}
     names = {lack: "no-" + lack.lower().replace(" ", "-") for lack in specs}
+    request.addfinalizer(lambda: cluster.kubectl("delete", "pods", "--namespace", HOME, *names.values()))
     cluster.apply(
         *(
             {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": names[lack], "namespace": HOME}, "spec": spec}
@@ -206,7 +222,6 @@ def test_a_wrong_set_up_is_named_by_doctor_and_in_the_log(cluster, jobs):
         checks = json.loads(in_daemon(cluster, "doctor", "--json", target=name))["checks"]
         assert [each for each in specs if f"service {each}" in checks] == [lack], checks
         assert "pod" in checks[f"service {lack}"]["remedy"] and not re.search("systemctl|--cap-add", str(checks))
-    cluster.kubectl("delete", "pods", "--namespace", HOME, *names.values())
 
 
 def test_a_pod_killed_at_its_memory_limit_reads_so_after_a_rollout(cluster, jobs, shared):
@@ -215,15 +230,34 @@ def test_a_pod_killed_at_its_memory_limit_reads_so_after_a_rollout(cluster, jobs
     cluster.kubectl("delete", "pod", "hog", "--namespace", TEAM)
     before = json.loads(cluster.cli("status", "--json").stdout)["pid"]
     assert "unexpected error" not in cluster.kubectl("logs", "--namespace", HOME, DAEMON).stdout
-    cluster.install_chart(HOME, **VALUES | {"config": {}})
+    cluster.kubectl("rollout", "restart", "--namespace", HOME, DAEMON)
+    cluster.kubectl("rollout", "status", "--namespace", HOME, DAEMON)
     status = json.loads(in_daemon(cluster, "status", "--json"))
     assert status["pid"] != before and status["host"] == NODE
     assert journal(cluster)["hog"]["ended"]["how"] == "out_of_memory"
     cluster.wait_for(lambda: stepping(cluster).keys() == jobs.keys() - {"hog"})
 
 
+def test_a_stock_job_is_captured_with_the_ebpf_program_that_an_earlier_pod_compiled(cluster, jobs, tmp_path):
+    def cached():
+        return cluster.run(["find", "/var/lib/profiler-daemon", "-name", "ebpf-*.program", "-printf", "%i %T@"]).stdout
+
+    compiled = cluster.wait_for(cached)
+    cluster.install_chart(HOME, **VALUES, stockKineto={"enabled": True})
+    folder = f"{SOCKET_FOLDER}/kineto"
+    variables = {"KINETO_USE_DAEMON": 1, "KINETO_IPC_SOCKET_DIR": folder}
+    cluster.apply(pod("stock", [PYTHON, "-c", STOCK], namespace=TEAM, env=variables, socket=False, shared=folder))
+    cluster.wait_for(lambda: "imported" in cluster.kubectl("logs", "-n", TEAM, "stock", check=False).stdout)
+    pid = cluster.wait_for(lambda: [each["pid"] for each in named_jobs(cluster) if each["kind"] == "stock"])[0]
+    path = in_daemon(cluster, "trace", "--pid", pid, "--duration", "1s", "--timeout", "2m", "-o", "/tmp/stock").strip()
+    (tmp_path / "trace.json").write_text(cluster.kubectl("exec", "-n", HOME, DAEMON, "--", "cat", path).stdout)
+    trace = Trace(tmp_path / "trace.json")
+    assert trace.summary["pod"]["name"] == "stock" and trace.slices("aten::sum") and trace.slices("Blocked: timer")
+    assert cached() == compiled
+
+
 def test_uninstalling_leaves_no_process(cluster, jobs):
-    (daemon,) = cluster.get("pods", "--namespace", HOME)["items"]
+    daemon = daemon_pod(cluster)
 
     def its_processes():
         return cluster.run(
@@ -233,7 +267,7 @@ def test_uninstalling_leaves_no_process(cluster, jobs):
     assert its_processes()
     cluster.run(["helm", "uninstall", "profiler-daemon", "--namespace", HOME])
     cluster.wait_for(lambda: not its_processes())
-    assert cluster.run(["ls", SOCKET_FOLDER]).stdout == ""
+    assert "daemon.sock" not in cluster.run(["ls", SOCKET_FOLDER]).stdout
     left = cluster.get("daemonsets,configmaps,serviceaccounts,clusterroles,clusterrolebindings", "--all-namespaces")
     assert [each["kind"] for each in left["items"] if "profiler-daemon" in each["metadata"]["name"]] == []
     running = cluster.get("pods", "--namespace", TEAM, "--field-selector=status.phase=Running")["items"]
