@@ -11,6 +11,7 @@ STEPS_AROUND = declare("steps_around", "Step outside the capture", "step", "span
 PYTHON_GC = declare("python_gc", "Python GC", "generation", "span", "process")
 PYTHON_STACK = declare("python_stack", "Python stack", "", "span", "process")
 OWN_THREADS = "profiler-daemon"  # Begins the name of each of our threads in a job.
+IN_POD = "in_kubernetes"  # Among a job's settings. With no daemon, nothing else says that it ran in a pod.
 STACK_RATE, MOST_STACK_RATE = 100, 1000  # Samples a second.
 WATCH_RATE = 10  # The same, for as long as an attached job lives.
 STEPPING_THREAD, OTHER_THREAD, CHILD_THREAD = range(3)  # Whose such a sample is.
@@ -42,6 +43,9 @@ NO_PRIVATE_USE = (
     "Import its package first, or unset the variable."
 )
 
+# Each component of a heterogeneous Slurm job has an id of its own. These give the first's, which names the whole.
+_WHOLE_JOB_IDS = ("SLURM_HET_JOB_ID", "SLURM_JOB_ID_HET_GROUP_0", "SLURM_JOB_ID_PACK_GROUP_0")
+
 OPTIONS = ("record_shapes", "with_stack", "profile_memory", "with_flops", "with_modules")  # torch's names.
 
 # Each of torch's activities, with the activity types that Kineto has for it.
@@ -68,7 +72,9 @@ def parse_activities(names: str | Iterable[str]) -> list[str]:
 
 def identity(environment: Mapping[str, str]) -> Record:
     """What Slurm and torchrun tell a process of itself."""
-    ids = [value[:200] for name in ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID") if (value := environment.get(name))]
+    whole = next(filter(environment.get, _WHOLE_JOB_IDS), "SLURM_JOB_ID")
+    values = (environment.get(name) for name in (whole, "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"))
+    ids = list(dict.fromkeys(value[:200] for value in values if value))
 
     def number(*names: str) -> int | None:
         texts = (environment.get(name, "") for name in names)

@@ -15,7 +15,8 @@ from profiler_daemon.analysis.wording import duration
 from profiler_daemon.causes.cause import WORTH_SAYING, Cause, Inputs, Shown, Words
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
-from profiler_daemon.jobs import STEP
+from profiler_daemon.jobs import IN_POD, STEP
+from profiler_daemon.records import THREAD_STATE
 
 _THROTTLED = "cgroup_cpu_throttled_seconds"
 _USUAL_PERIOD_US = 1e5
@@ -51,6 +52,7 @@ class CpuThrottling(Cause):
         steps.move(self.name, steps.part(RUNNABLE) * np.where(share > 0.75, 1, share), RUNNABLE)
         # Without their states, the wait for other threads that are throttled shows only as sleep.
         steps.move(self.name, steps.measure("throttled_elsewhere_us"), "blocked")
+        steps.move(self.name, _unseen_waits(steps, inputs), "on_cpu")
         return inputs.hits_of(RUNNABLE)
 
     def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
@@ -68,11 +70,26 @@ class CpuThrottling(Cause):
         cores, period = facts.of("quota_cores"), facts.of("quota_period_us")
         quota = "" if np.isnan(cores * period) else f" ({duration(cores * period)} per {duration(period)})"
         limit = "the CPU limit"
-        if pod := facts.run.identity.pod:
+        if (pod := facts.run.identity.pod) or IN_POD in facts.run.settings:
             now = "" if np.isnan(cores) else f", which is {1000 * cores:.0f}m"
-            limit = f"resources.limits.cpu of pod {pod.with_container}{now}"
+            limit = "resources.limits.cpu " + (f"of pod {pod.with_container}" if pod else "in the pod's spec") + now
         advice = f"Raise {limit}" + (", or use fewer threads." if cores >= 1 else ".")
         return Words(f"cgroup CPU quota{quota}", [facts.interrupted()], advice)
+
+
+def _unseen_waits(steps: Steps, inputs: Inputs) -> Floats:
+    """With neither thread states nor step totals, a throttled thread looks as if it ran.
+
+    The cgroup's throttled time and the process's CPU time both add up over threads, so their ratio splits that time.
+    """
+    profile, series = inputs.profile, (inputs.series(_THROTTLED), inputs.series("process_cpu_seconds"))
+    lacks_states = profile.coverage is not None and THREAD_STATE in profile.coverage.unavailable
+    if not (inputs.traced and lacks_states and all(series)) or len(profile.spans_of(STEP.name)):
+        return np.zeros(len(steps))
+    window = step_series.around(series[0][0], steps)
+    throttled, used = (step_series.integral(each[0], *window) for each in series)
+    found: Floats = steps.part("on_cpu") * throttled / np.maximum(throttled + used, 1)
+    return found
 
 
 def _reported_share(reported: Slices, steps: Steps) -> Floats:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn, get_args
 
 from profiler_daemon import records
+from profiler_daemon.capture import folders
 from profiler_daemon.capture.host import HostCapture, NoJobError
 from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.capture.request import CaptureRequest
@@ -79,6 +80,8 @@ class Agent:
             self._survey()
         elif isinstance(message, messages.Question):
             self._answer(message)
+        elif isinstance(message, messages.Order) and not folders.has_temporary_folder():
+            self._send(messages.Failure("failed", folders.NO_TEMPORARY_FOLDER))
         elif isinstance(message, messages.Order):
             self._folder = Path(tempfile.mkdtemp(prefix="profiler-daemon-fleet-"))
             threading.Thread(target=self._capture, args=(message, self._folder), daemon=True).start()

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgpack
 
 import profiler_daemon
-from profiler_daemon.capture import no_capture, run_folder
+from profiler_daemon.capture import folders, no_capture, run_folder
 from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.capture.request import DURATION, CaptureRequest
 from profiler_daemon.cli import capturing, common
@@ -19,7 +19,6 @@ from profiler_daemon.cli.child import Child, end_like
 from profiler_daemon.client import private
 from profiler_daemon.client.connection import service_path
 from profiler_daemon.client.hook import planned
-from profiler_daemon.files import check_writable
 from profiler_daemon.records import FOREVER, SOCKET_VARIABLE
 
 _SKIP = _STEPS = 5
@@ -66,8 +65,11 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.parser.error("name a command, as in: run -- python train.py")
     request = _request(arguments)
     folder = Path(arguments.output)
-    check_writable(folder / "trace")
+    folders.check_output(folder)
     with tempfile.TemporaryDirectory(".part", ".profiler-daemon-", folder, ignore_cleanup_errors=True) as spool:
+        if not folders.has_temporary_folder():
+            common.say(f"warning: {folders.NO_TEMPORARY_FOLDER} For this run, TMPDIR is a folder in {folder}.")
+            folders.use_as_temporary(Path(spool, "tmp/files"))  # Too deep for a file in it to be taken for a result.
         environment = _environment(arguments, request, spool)
         try:
             child = Child(command, environment)

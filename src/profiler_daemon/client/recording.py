@@ -139,6 +139,11 @@ class Recording:
             self._reader.stop()
 
     @property
+    def lacks_thread_states(self) -> bool:
+        """While it runs."""
+        return bool(self._subscriber and THREAD_STATE in self._subscriber.unavailable)
+
+    @property
     def has_stacks(self) -> bool:
         return bool(self._reader and not self._reader.trouble)
 

@@ -4,6 +4,8 @@ import contextlib
 import os
 import sys
 
+from profiler_daemon import pods
+from profiler_daemon.jobs import IN_POD
 from profiler_daemon.records import Record
 
 _VARIABLES = (
@@ -24,6 +26,7 @@ _VARIABLES = (
 def settings_note() -> Record:
     found = {name: os.environ[name][:80] for name in _VARIABLES if name in os.environ}
     found |= {"python": sys.version.partition(" ")[0], "cpus": str(len(os.sched_getaffinity(0)))}
+    found |= {IN_POD: "1"} if pods.in_pod() else {}
     with contextlib.suppress(Exception):
         torch = sys.modules["torch"]
         found |= {"torch": str(torch.__version__), "threads": str(torch.get_num_threads())}

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import msgpack
 
-from profiler_daemon import records
+from profiler_daemon import pods, records
 from profiler_daemon.client.descriptors import Descriptor
 from profiler_daemon.client.main_thread import Finalizer
 from profiler_daemon.client.reader_process import ReaderProcess
@@ -20,7 +20,10 @@ from profiler_daemon.jobs import OWN_THREADS
 _START_TIME, _STOP_TIME = 1.0, 2.0  # Seconds that the job waits at most.
 HOW_TO_READ = (
     "this user may not read its memory. Call profiler_daemon.attach() in the job, start it with "
-    "`profiler-daemon run`, or run this as root (in a container, with CAP_SYS_PTRACE)."
+    "`profiler-daemon run`, or "
+) + pods.remedy(
+    "run this as root (in a container, with CAP_SYS_PTRACE).",
+    "run this as root with SYS_PTRACE and DAC_OVERRIDE in the pod's securityContext.capabilities.add.",
 )
 
 

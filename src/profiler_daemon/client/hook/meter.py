@@ -62,6 +62,7 @@ class Meter:
         self._previous: _Reading | None = None
         self._recent: deque[_Reading] = deque(maxlen=2 * MOST_STEPS)
         self._taken = 0
+        self._kept: deque[Record] | None = None
         self._xla: xla.XlaWatch | None = None
         self._taking = threading.Lock()
         self.restart()
@@ -118,12 +119,29 @@ class Meter:
             readings = [self._readings.popleft() for _ in range(len(self._readings))]
             pauses = self._pauses.take()
             messages = list(self._steps(self._with_gc(readings, pauses), offset))
+            if self._kept is not None:
+                self._kept += messages
         long = [pause for pause in pauses if pause.end - pause.start >= _SHORTEST_PAUSE]
         for first in range(0, len(long), _BATCH):
             starts, ends, generations = zip(*long[first : first + _BATCH], strict=True)
             columns = as_columns(starts, ends, generations, offset)
             messages.append({"type": "spans", "name": jobs.PYTHON_GC.name, **columns})
         return messages
+
+    def keep_steps(self) -> None:
+        """From now until `kept_steps`, for a recording whose daemon does not hear of them."""
+        self._kept = deque(maxlen=_MOST_PENDING)
+
+    def kept_steps(self) -> list[Record]:
+        """As the records that a daemon makes of them."""
+        if self._kept is None:
+            return []
+        self.take(0)
+        with self._taking:
+            kept, self._kept = self._kept or (), None
+        whose = {"type": "spans", "series": jobs.STEP.id, "pid": os.getpid()}
+        columns = ("rows", "start", "end", "value", "details")
+        return [jobs.STEP.record(), *(whose | {name: each[name] for name in columns} for each in kept)]
 
     def recent_steps(self, since: int = 0) -> StepsAround:
         """Those that no capture slowed, from the step of that number on."""

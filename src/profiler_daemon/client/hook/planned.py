@@ -124,6 +124,9 @@ class _FolderOutlet:
             self._recording = Recording(
                 self._plan["events"], quiet=True, address=address, stack_rate=stack_rate(self._plan["order"])
             ).__enter__()
+            # Then only the steps' own totals tell work from waiting. No private daemon hears of them.
+            if isinstance(address, bytes) and self._recording.lacks_thread_states:
+                self._hook.meter.keep_steps()
         elif state == "saving" and self._recording:
             self._recording.catch_up()
         elif state != "saving":
@@ -134,6 +137,7 @@ class _FolderOutlet:
         if recording := self._recording:
             recording.__exit__()
             notes.append(recording.trouble)
+            self._records += self._hook.meter.kept_steps()
             try:
                 with write_whole(self._path("recording")) as file:
                     file.writelines(recording.blocks())
