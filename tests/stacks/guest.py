@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 import time
 
@@ -18,7 +19,7 @@ def hog():
 
 
 def wants_the_gil():
-    end = time.monotonic() + 8
+    end = time.monotonic() + float(sys.argv[1] if sys.argv[1:] else 8)
     while time.monotonic() < end:
         time.sleep(0)
 

@@ -41,23 +41,27 @@ def has_packages():
     return release.exists() and release.read_text().startswith("12")
 
 
-def _archive(tree, target):
-    # Compiling is slow in the guest. It ignores these files if our Python is of another version.
-    compile_all = [sys.executable, "-m", "compileall", "-qq", "--invalidation-mode", "unchecked-hash", tree]
-    run(compile_all, check=False)
+def compile_all(tree):
+    """Compiling is slow in a guest. It ignores these files if our Python is of another version."""
+    run([sys.executable, "-m", "compileall", "-qq", "--invalidation-mode", "unchecked-hash", tree], check=False)
+
+
+def archive(tree, target):
+    compile_all(tree)
     names = "\n".join(str(path.relative_to(tree)) for path in sorted(tree.rglob("*")))
     with open(target, "ab") as out:
         subprocess.run(["cpio", "--quiet", "-o", "-H", "newc"], input=names.encode(), stdout=out, cwd=tree, check=True)
 
 
-def _fetch(work):
+def unpack_debs(work, architecture, kernel_package, names):
+    """The kernel's package goes to `kernel`, the kernel itself to `image/kernel`, and the others to `tree`."""
     tree, debs = work / "tree", work / "debs"
     for folder in (tree, debs, work / "apt/partial", work / "image"):
         folder.mkdir(parents=True)
     (work / "installed").touch()
     settings = {
-        "APT::Architecture": "arm64",
-        "APT::Architectures": "arm64",
+        "APT::Architecture": architecture,
+        "APT::Architectures": architecture,
         "APT::Sandbox::User": "root",
         "Dir::Cache": work,
         "Dir::State::lists": work / "apt",
@@ -65,32 +69,41 @@ def _fetch(work):
     }
     options = [f"-o{name}={value}" for name, value in settings.items()]
     run(["apt-get", *options, "-qq", "update"])
-    wanted = run(["apt-cache", *options, "depends", "linux-image-cloud-arm64"]).stdout
+    wanted = run(["apt-cache", *options, "depends", kernel_package]).stdout
     kernel = re.search(r"Depends: (linux-image-\S+)", wanted)[1]
-    run(["apt-get", *options, "-qq", "download", kernel, *DEBS], cwd=debs, timeout=600)
+    run(["apt-get", *options, "-qq", "download", kernel, *names], cwd=debs, timeout=600)
     for deb in debs.iterdir():
         run(["dpkg-deb", "--extract", deb, work / "kernel" if deb.name.startswith(kernel) else tree])
     next(work.glob("kernel/boot/vmlinuz-*")).rename(work / "image/kernel")
+    return tree
+
+
+def _fetch(work):
+    tree = unpack_debs(work, "arm64", "linux-image-cloud-arm64", DEBS)
     for unused in ("usr/share", "usr/lib/aarch64-linux-gnu/gconv"):
         shutil.rmtree(tree / unused)
     platforms = [f"--platform={tag}_aarch64" for tag in ("manylinux2014", "manylinux_2_28")]
     pip = [sys.executable, "-m", "pip", "install", "--no-compile", "--only-binary=:all:", f"--python-version={PYTHON}"]
     run([*pip, *platforms, "--target", tree / "wheels", *WHEELS], timeout=600)
-    _archive(tree, work / "image/system.cpio")
+    archive(tree, work / "image/system.cpio")
     return work / "image"
 
 
-def image():
-    """A folder with `kernel` and `system.cpio`."""
+def cached_image(name, contents, fetch):
+    """A folder with `kernel` and `system.cpio`. It is fetched again when `contents` changes."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "profiler-daemon-tests"
-    found = cache / f"arm-{hashlib.sha256(repr((DEBS, WHEELS)).encode()).hexdigest()[:12]}"
+    found = cache / f"{name}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:12]}"
     if not found.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as work:
-            built = _fetch(Path(work))
+            built = fetch(Path(work))
             if not found.exists():  # Another run may have got there first.
                 built.rename(found)
     return found
+
+
+def image():
+    return cached_image("arm", (DEBS, WHEELS), _fetch)
 
 
 def run_script(work, scripts, is_counting):
@@ -102,7 +115,7 @@ def run_script(work, scripts, is_counting):
         shutil.copy(script, tree / "project")
     (tree / "init").write_text(INIT.replace("SCRIPT", scripts[0].name))
     (tree / "init").chmod(0o755)
-    _archive(tree, shutil.copy(system / "system.cpio", work / "initrd"))
+    archive(tree, shutil.copy(system / "system.cpio", work / "initrd"))
     machine = ["-machine", "virt", "-cpu", "max,pauth=off,sve=off", "-m", "512", "-nic", "none", "-nographic"]
     # qemu counts instructions only with -icount. At shift=0 the guest's clock moves 1 ns for each.
     counting = ["-icount", "shift=0,sleep=off"] * is_counting
