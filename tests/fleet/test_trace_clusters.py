@@ -5,13 +5,14 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 import yaml
 
-from support import COMMAND, OPTIONAL, cli, needs_perf, needs_program, needs_root, wait_for
+from support import COMMAND, OPTIONAL, ROOT, cli, needs_perf, needs_program, needs_root, wait_for
 from support.ddp_cluster import JOB, JOB_ENVIRONMENT, Cluster, await_ranks, inner
 from support.merged import Trace
 from support.slurm import start_slurm
@@ -116,6 +117,28 @@ class TestSlurm:
         assert list(tmp_path.glob("rank0_n1_*.pt.trace.json"))
         assert not cluster.processes("--overlap")
         assert cluster.run(["squeue", "--noheader", "--format=%T"]).stdout == "RUNNING\n"
+
+
+@needs_program("slurmctld", "slurmctld")
+@needs_program("slurmd", "slurmd")
+@needs_program("srun", "slurm-client")
+class TestHeterogeneousSlurm:
+    def test_an_id_means_all_components_and_an_offset_one(self, cluster):
+        start_slurm(cluster)
+        daemon = cluster.daemon("both")
+        cluster.environment["PROFILER_DAEMON_SOCKET"] = daemon.socket
+        component = ["--nodes=1", sys.executable, ROOT / "tests/support/light_job.py"]
+        cluster.start(["srun", *component, ":", *component])
+        await_ranks([daemon])
+
+        def ask(action, job):
+            return json.loads(cluster.cli("fleet", action, "--job", job, "--json").stdout)
+
+        assert [(run["job"], run["rank"]) for run in ask("report", 1)["runs"]] == [("1", 0), ("1", 1)]
+        missing = ["--remote-command", "/no/such"]  # Each node that is tried says so.
+        for job, nodes in {"1": ["n1", "n2"], "1+0": ["n1"], "1+1": ["n2"], "2": ["n2"]}.items():
+            lines = cluster.cli("fleet", "stacks", "--job", job, *missing, check=False).stderr.splitlines()
+            assert [line.split(": ")[:2] for line in lines] == [[node, "not installed"] for node in nodes]
 
 
 @needs_program("sshd", "openssh-server")

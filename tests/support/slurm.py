@@ -24,6 +24,7 @@ def start_slurm(cluster):
         "CredType": "cred/none",
         "MpiDefault": "none",
         "ProctrackType": "proctrack/linuxproc",
+        "SchedulerParameters": "bf_interval=1",  # Only backfill starts a heterogeneous job, every 30 s by default.
         "SelectType": "select/cons_tres",
         "TaskPlugin": "task/none",
     }

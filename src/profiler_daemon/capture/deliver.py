@@ -47,6 +47,7 @@ def deliver(
         recording = recordings.parse(blocks, "the recording")
         if job:
             recording.notes[:] = [replace(note, job_id=job) for note in recording.notes]
+            recording.pods |= {key: replace(each, job_id=job) for key, each in recording.pods.items()}
         with tempfile.TemporaryFile() as blank:
             if trace is None:
                 blank.write(json.dumps(_blank_trace(recording, pid)).encode())

@@ -1,10 +1,9 @@
 import argparse
-import json
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from profiler_daemon.capture.snapshots import ask_snapshots, read_snapshot
 from profiler_daemon.cli import common, fleet_hosts, target_flags
+from profiler_daemon.cli.stacks_output import show
 from profiler_daemon.client.connection import NoDaemonError, service_path
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.fleet import messages
@@ -51,16 +50,3 @@ def _of_pid(address: str, pid: int) -> list[Record]:
 def show_remote(arguments: argparse.Namespace, launcher: Launcher) -> int:
     found, failures = fleet_hosts.ask_all(arguments, launcher, messages.Question("stacks"))
     return show(found, arguments.json) or 3 * bool(failures)
-
-
-def show(found: Iterable[Record], as_json: bool) -> int:
-    """Returns the exit status."""
-    from profiler_daemon.hangs.model import from_record
-    from profiler_daemon.reports.stacks_view import StacksView
-
-    snapshots = list(map(from_record, found))
-    if not (read := sum(bool(each.processes) for each in snapshots)):
-        raise ProfilerError("\n".join(f"{each.label} has no stacks: {each.trouble}" for each in snapshots[:20]))
-    view = StacksView(snapshots)
-    print(json.dumps(view.as_json()) if as_json else view.as_text())
-    return 0 if read == len(snapshots) else 3

@@ -18,6 +18,7 @@ from profiler_daemon.fleet.launch import Launcher
 from profiler_daemon.records import Record
 from profiler_daemon.units import SECOND, format_duration
 
+POD_KEY = "reached_in"  # Of a record that came through kubectl: its pod's NAMESPACE/NAME.
 _TOO_OLD = "it sent something unexpected. Install the same version of profiler-daemon on every host."
 
 
@@ -51,11 +52,11 @@ def gather(launcher: Launcher, ask: messages.Ask, question: messages.Question, f
                 return Answer(
                     host, [], "timed_out", f"it did not answer in {format_duration(ask.timeout)}. Raise --timeout."
                 )
-        return _read(host, output) or Answer(
-            host,
-            [],
-            *launcher.explain_exit(process.returncode, errors.decode(errors="replace"), b"Hello" in output),
-        )
+        said, has_answered = errors.decode(errors="replace"), b"Hello" in output
+        answer = _read(host, output) or Answer(host, [], *launcher.explain_exit(process.returncode, said, has_answered))
+        for record in answer.records if launcher.has_pods else ():
+            record[POD_KEY] = host
+        return answer._replace(message=launcher.advised(answer.reason, answer.message).message)
 
     pool = ThreadPoolExecutor(fanout)
     try:

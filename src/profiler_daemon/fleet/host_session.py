@@ -126,7 +126,8 @@ class HostSession(threading.Thread):
                     self._process.wait(1)
                 self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 4 * KIB))
                 said = self._stderr.read().decode(errors="replace")
-                self.end(*self._launcher.explain_exit(self._process.poll(), said, self.heard > self.began))
+                trouble = self._launcher.explain_exit(self._process.poll(), said, self.heard > self.began)
+                self.end(*self._launcher.advised(*trouble))
             except (msgspec.DecodeError, zlib.error):
                 self.end("failed", _STRANGE)
             except Exception as error:
@@ -136,7 +137,7 @@ class HostSession(threading.Thread):
         for message in incoming:
             self.heard = time.monotonic()
             if isinstance(message, messages.Failure):
-                self.end(message.reason, message.message)
+                self.end(*self._launcher.advised(message.reason, message.message))
             if self.ended:
                 break
             if not isinstance(message, messages.Beat):

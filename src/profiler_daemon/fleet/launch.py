@@ -32,6 +32,10 @@ class Launcher:
     unusable: dict[str, Trouble] = field(default_factory=dict)  # Hosts whose commands are not worth running.
     group: str | None = None  # The id for ranks that were picked together, if they have none in common.
     has_pods: bool = False
+    advice: dict[str, str] = field(default_factory=dict)  # By reason: what to add to a host's message.
+
+    def advised(self, reason: str, message: str) -> Trouble:
+        return Trouble(reason, f"{message} {self.advice[reason]}" if reason in self.advice else message)
 
     def explain_exit(self, status: int | None, stderr: str, has_answered: bool) -> Trouble:
         """For a command that ended before its work did."""
