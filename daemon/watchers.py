@@ -5,6 +5,8 @@ import itertools
 import time
 from collections.abc import Callable
 
+import msgspec
+
 from profiler_daemon import clock
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.base import Cost
@@ -107,7 +109,7 @@ class Watchers:
             own = key_of(target.pid, target.started)
             chosen = [each for each, entry in ranks.items() if own in (entry.rank.key, *entry.rank.ancestors)]
         elif request.job is not None:
-            chosen = [each for each, entry in ranks.items() if request.job in (entry.rank.job, *entry.rank.job_ids)]
+            chosen = [each for each, entry in ranks.items() if entry.rank.is_named(request.job)]
         else:
             chosen = list(ranks)
         left = {each for each in chosen if peer.may_see(each)}
@@ -131,5 +133,6 @@ class Watchers:
 def _snapshot(connection: Connection, process: Process, entry: Entry, data: bytes, trouble: str) -> Record:
     rank, task = entry.rank, processes.read_task(process.pid, process.pid)
     whose = {"key": rank.key, "host": rank.host, "pid": rank.pid, "job": rank.job, "rank": rank.rank}
+    whose |= {"in_pod": msgspec.to_builtins(rank.pod)} if rank.pod else {}
     about = {"local_pid": task and connection.peer.local_pid(task), "time": time.time_ns()}
     return {"type": "snapshot", **whose, **about, "data": data, "trouble": trouble * (not data)}

@@ -134,7 +134,7 @@ class Feed:
             if (process := processes.identify(who.pid)) is None:
                 return "a process that has exited"
             if not self._tree.may_see(process):
-                return "another user's process"
+                return "another pod's process" if process.container.pod else "another user's process"
         name = f"{who.name} ({number})"
         if len(self._names) < _MOST_NAMES:
             self._names.add(name)

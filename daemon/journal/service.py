@@ -228,7 +228,7 @@ def _read(folder: Path, peer: Peer, request: Journal, living: set[str]) -> list[
         if request.job is None:
             found += ({"type": "rank", **msgspec.to_builtins(each)} for each in ranks)
             continue
-        ranks = [each for each in ranks if request.job in (each.job, *each.job_ids)]
+        ranks = [each for each in ranks if each.is_named(request.job)]
         since = max((each.last for each in ranks), default=0) - (request.last or records.FOREVER)
         for rank, chunks in zip(ranks, store.chunks([each.key for each in ranks], since), strict=True):
             found += [

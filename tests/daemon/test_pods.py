@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import uuid
 
 import pytest
@@ -122,11 +123,15 @@ def test_a_pod_is_named_and_sees_only_itself_whatever_its_uid(node):
         assert (listed["pod"], listed["job_ids"]) == (names, ["ml/train", "train"])
         assert (kept["pods"], kept["job"]) == ([names], "ml/train")
         assert ask(list, "report", "--job", "train")["runs"][0]["pod"] == names
+        assert ask(list, "report", "--job", "ml/train-0-x7k2p")["runs"][0]["job"] == "ml/train"
         assert seen(mine) == [1, 1, 1]
         assert seen(other) == seen(lambda command: as_user(USER, command)) == [0, 0, 0]
         assert ask(lambda command: other(command, USER), "status")["jobs"] == []
         words = [*COMMAND, "record", "--pid", job.pid, "--last", "1s", "-o", "/dev/null", "--socket", daemon.socket]
         assert "is in another pod" in run(other(words), check=False).stderr
+        job.send_signal(signal.SIGSTOP)
+        (hang,) = wait_for(lambda: ask(list, "stacks", "--all")["findings"], 60)
+        assert f"`kubectl exec -n ml train-0-x7k2p -c main -- kill -CONT {job.pid}`" in hang["advice"]
 
 
 HOLD = """

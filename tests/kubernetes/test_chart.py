@@ -197,3 +197,8 @@ def test_the_manual_has_each_value_and_its_example_renders(tmp_path):
 def test_the_images_context_holds_each_folder_that_the_package_links_to():
     kept = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
     assert {path.resolve().name for path in (ROOT / "src/profiler_daemon").iterdir() if path.is_symlink()} <= kept
+
+
+def test_a_tag_may_be_a_number():
+    _, _, container = pod_of(render({"image": {"tag": 20300131}}))
+    assert container["image"] == "profiler-daemon:20300131"

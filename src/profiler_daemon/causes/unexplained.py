@@ -27,7 +27,10 @@ _BY_PART = {
         "The thread slept for longer.",
         "Look at it in Perfetto, where a trace with stacks shows the Python call.",
     ),
-    "collective": ("The time went in collectives.", "Report on all ranks together to find the one that they wait for."),
+    "collective": (
+        "The time went in collectives.",
+        "Unless the report has all ranks already, give them together: it then looks for the one that they wait for.",
+    ),
     "device": ("The device had work for longer.", "Compare the kernels of a slow step with a usual one's."),
     "device_queued": ("Work was queued, and the GPU ran none.", "Look for another process that uses the same GPU."),
     "unmeasured": ("Nothing says what the thread did.", "Take the trace with profiler_daemon.profile."),

@@ -23,7 +23,9 @@ from profiler_daemon.errors import describe, printable
 from profiler_daemon.fleet import messages
 from profiler_daemon.units import MINUTE, SECOND
 
-_ATTACH = "Call profiler_daemon.attach() in the job, and see `profiler-daemon status` there."
+_ATTACH = (
+    "Unless it is still starting, call profiler_daemon.attach() in the job, and see `profiler-daemon status` there."
+)
 
 
 def main() -> NoReturn:

@@ -21,6 +21,7 @@ _AT_ONCE = 8
 
 
 def parse_pod(text: str) -> str:
+    text = text.removeprefix("pod/")  # As `kubectl get -o name` prints it.
     if not _POD.fullmatch(text):
         raise ValueError(f"{text[:60]!r} is not a pod's name. Write it as NAMESPACE/NAME, or NAME")
     return text
@@ -63,7 +64,8 @@ class Kubectl:
         if not found.items:
             where = f'the namespace "{self.namespace}"' if self.namespace else "your context's namespace"
             raise ProfilerError(
-                f'no pod in {where} matches "{selector}". See `kubectl get pods --show-labels`, or give --namespace.'
+                f'no pod in {where} matches "{selector}". See `kubectl get pods --show-labels`, or give --namespace. '
+                "A deleted pod's job is in its node's journal: run `jobs` in the daemon's pod there."
             )
         group = f"{found.items[0].metadata.namespace}/{selector}"[:200]
         return self._launcher({each.label: each for each in found.items}, job, group)
@@ -126,7 +128,7 @@ def _explain(status: int | None, stderr: str) -> Trouble | None:
     if status in (126, 127):
         return Trouble(
             "not_installed",
-            f"profiler-daemon was not found in it ({said}). Add `pip install profiler-daemon` to the job's image, "
+            f"profiler-daemon was not found in it ({said}). Install this package in the job's image, "
             "or name it with --remote-command, or another container with --container.",
         )
     return None

@@ -49,7 +49,9 @@ def activity_of(rank: Snapshot) -> Activity:
     assert thread is not None
     at, places = f" in {thread.place}", list(filter(None, [thread.place]))
     if own.is_stopped:
-        advice = f"Send it SIGCONT with `kill -CONT {rank.pid}`, and look for the signal or debugger that stopped it."
+        advice = (
+            f"Send it SIGCONT with `{_resume(rank, rank.pid)}`, and look for the signal or debugger that stopped it."
+        )
         return Activity(f"is stopped{at}", True, is_stopped=True, advice=advice, places=places)
     if rank.steps and rank.idle < max(_LEAST_PAUSE, 3 * rank.usual):
         return Activity("is making steps")
@@ -146,10 +148,18 @@ def _other_threads(rank: Snapshot, thread: Thread) -> Iterator[Thread]:
             yield each
 
 
+def _resume(rank: Snapshot, pid: int | None) -> str:
+    """A pod's pids mean nothing outside it."""
+    if pod := rank.in_pod:
+        container = f" -c {pod.container}" * bool(pod.container)
+        return f"kubectl exec -n {pod.namespace} {pod.name}{container} -- kill -CONT {pid}"
+    return f"kill -CONT {pid}"
+
+
 def _stuck_child(rank: Snapshot, at: str) -> Activity | None:
     children, doing = rank.processes[1:], f"waits{at} for a child process"
     if child := next((each for each in children if each.is_stopped), None):
-        return Activity(f"{doing}, pid {child.pid}, which is stopped", advice=f"Run `kill -CONT {child.pid}`.")
+        return Activity(f"{doing}, pid {child.pid}, which is stopped", advice=f"Run `{_resume(rank, child.pid)}`.")
     timeout = "Find out why it died, and give the wait a timeout."
     if child := next((each for each in children if each.status), None):
         return Activity(f"{doing}, pid {child.pid}, which {ending(child.status or 0)}", advice=timeout)

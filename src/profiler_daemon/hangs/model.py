@@ -8,6 +8,7 @@ from msgspec import Struct
 from profiler_daemon import packing
 from profiler_daemon.jobs import OWN_THREADS
 from profiler_daemon.places import Place, begins_child, is_library
+from profiler_daemon.pods import Pod
 from profiler_daemon.records import Record
 from profiler_daemon.units import MIB
 
@@ -109,6 +110,7 @@ class Snapshot(Struct):
     pid: int | None = None
     job: str | None = None
     rank: int | None = None
+    in_pod: Pod | None = None
     time: int = 0  # Unix.
     trouble: str = ""  # Why it has no processes.
 
@@ -136,6 +138,7 @@ def from_record(record: Record) -> Snapshot:
         found = unpack(record["data"]) if record["data"] else Snapshot(trouble=record["trouble"])
     except ValueError as error:
         found = Snapshot(trouble=f"its watcher sent something that cannot be read: {error}.")
+    found.in_pod = msgspec.convert(record.get("in_pod"), Pod | None)
     return msgspec.structs.replace(
         found, **{name: record[name] for name in ("key", "host", "pid", "job", "rank", "time")}
     )

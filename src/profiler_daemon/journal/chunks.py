@@ -46,6 +46,10 @@ class Rank(Struct):
     uid: int = 0
     pod: Pod | None = None
 
+    def is_named(self, name: str) -> bool:
+        """By any of its job's ids, or by its pod's NAMESPACE/NAME."""
+        return name in (self.job, *self.job_ids) or (self.pod is not None and name == str(self.pod))
+
 
 class Samples(Struct):
     frames: list[Frame] = []

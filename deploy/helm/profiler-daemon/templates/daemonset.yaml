@@ -4,6 +4,8 @@
 {{- $_ := set $annotations "prometheus.io/port" (int .Values.metrics.port | toString) }}
 {{- end }}
 {{- $capabilities := concat (list "PERFMON" "BPF") (.Values.stockKineto.enabled | ternary (list "SYS_PTRACE") list) .Values.extraCapabilities }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- $tag = ternary $tag (toJson $tag) (kindIs "string" $tag) }}
 {{- $status := append .Values.command "status" }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -38,7 +40,7 @@ spec:
       securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
         - name: daemon
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | toJson }}
+          image: {{ printf "%s:%s" .Values.image.repository $tag | toJson }}
           imagePullPolicy: {{ toJson .Values.image.pullPolicy }}
           command: {{ toJson .Values.command }}
           args: [serve, --config, /etc/profiler-daemon/config.yaml]
