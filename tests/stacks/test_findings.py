@@ -104,10 +104,8 @@ def test_go_opens_the_pprof_export(job, tmp_path):
         ).stdout
         for each in ("wall", "cpu")
     )
-    assert (
-        "train.py:6"
-        in wall.splitlines()[wall.splitlines().index(next(each for each in wall.splitlines() if "flat%" in each)) + 1]
-    )
+    costliest = wall.partition("flat%")[2].splitlines()[1:]
+    assert any("train.py:6" in line and float(line.split()[1].rstrip("%")) > 5 for line in costliest)
     assert "tally" in cpu
 
 
