@@ -32,7 +32,7 @@ def of_trace(profile: Profile, steps: Steps, has_states: bool) -> Iterator[str]:
         missing = profile.coverage.unavailable
         why = missing.get("per_op") or missing.get("thread_state") or missing.get("perf") or "they were not recorded."
         if "sampled_states_us" in steps.measures:
-            yield f"Without thread states, sleep is estimated from samples, and a wait for a CPU may count as work: {why}"
+            yield f"Without thread states, sleep is estimated from samples, and CPU waits may count as work: {why}"
         else:
             yield f"Without thread states, waits cannot be told from work: {why}"
     elif (share := steps.part("unmeasured").sum() / max(steps.durs.sum(), 1e-9)) > WORTH_SAYING:
