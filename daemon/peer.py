@@ -15,6 +15,7 @@ from profiler_daemon.daemon.requests import RefusedError
 
 _SO_PEERGROUPS = 59  # Linux 4.13
 _SO_PEERPIDFD = 77  # Linux 6.5
+SHARE_PIDS = pods.remedy("Run the daemon on the host.", processes.SET_HOST_PID)
 _SOME_POD = Container("unknown")  # It owns no process.
 
 
@@ -85,8 +86,7 @@ class Peer:
         elif pid is None or self._is_own(pid):
             pid, pidfd = self.pid, self._pidfd
         if pid == 0:
-            advice = pods.remedy("Run the daemon on the host.", processes.SET_HOST_PID)
-            raise RefusedError("no_such_pid", f"{named} is outside the daemon's pid namespace. {advice}")
+            raise RefusedError("no_such_pid", f"{named} is outside the daemon's pid namespace. {SHARE_PIDS}")
         process = processes.identify(pid) if pid > 0 else None
         # The pidfd says whether the pid still meant the same process while /proc was read.
         if process is None or (pidfd is not None and _has_exited(pidfd)):

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from profiler_daemon import __version__, clock, jobs, pods, records
 from profiler_daemon.collectors.base import Roots
-from profiler_daemon.collectors.processes import SET_HOST_PID, Container, Process, read_task
+from profiler_daemon.collectors.processes import Container, Process, read_task
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.config.values import group_id
 from profiler_daemon.daemon import status
@@ -29,7 +29,7 @@ from profiler_daemon.daemon.kubernetes import pod_spec
 from profiler_daemon.daemon.kubernetes.directory import PodDirectory
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.metrics.endpoint import Endpoint
-from profiler_daemon.daemon.peer import Peer
+from profiler_daemon.daemon.peer import SHARE_PIDS, Peer
 from profiler_daemon.daemon.requests import (
     Attach,
     Captures,
@@ -170,8 +170,9 @@ class Server:
             undo.pop_all()
         if not peer.pid and not self._has_met_stranger:
             self._has_met_stranger = True
-            advice = pods.remedy("Run the daemon on the host.", SET_HOST_PID)
-            log.warning("a client is outside the daemon's pid namespace, so it cannot attach (logged once). %s", advice)
+            log.warning(
+                "a client is outside the daemon's pid namespace, so it cannot attach (logged once). %s", SHARE_PIDS
+            )
         self._pods.when_known([peer.container], lambda: self._serve(sock, peer))
 
     def _name_pods(self) -> None:
@@ -307,7 +308,6 @@ class Server:
                 self._registry,
                 self._triggers.rules,
                 self._metrics,
-                self._pods,
             ),
             connection.peer,
             started=self._started,

@@ -31,7 +31,6 @@ class Parts(NamedTuple):
     registry: JobRegistry
     rules: Rules
     metrics: Endpoint
-    pods: PodDirectory
 
 
 def of_daemon(
@@ -61,12 +60,12 @@ def of_daemon(
         "collectors": of_collectors(parts.scheduler, parts.waits),
         "history": of_history(parts.history, peer),
         "lost_steps": parts.registry.lost_steps(peer),
-        "jobs": of_processes(jobs, peer, parts.pods),
-        "busy": of_processes({each: {} for each in busy}, peer, parts.pods),
+        "jobs": of_processes(jobs, peer, parts.registry.pods),
+        "busy": of_processes({each: {} for each in busy}, peer, parts.registry.pods),
         "kineto": {"state": kineto.state, "reason": kineto.reason or None},
         "prometheus": parts.metrics.describe(),
         "triggers": parts.rules.describe(),
-        **({"process": of_process(asked, peer, parts.pods)} if asked else {}),
+        **({"process": of_process(asked, peer, parts.registry.pods)} if asked else {}),
     }
     if settings is not None:
         from profiler_daemon.config.loader import dump

@@ -1,6 +1,5 @@
 """Snapshots as `stacks` shows them: groups of equal stacks, and then the verdict."""
 
-import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +10,7 @@ from profiler_daemon.hangs.model import Snapshot
 from profiler_daemon.hangs.verdict import named
 from profiler_daemon.places import is_library
 from profiler_daemon.records import Record
-from profiler_daemon.reports import json_view
+from profiler_daemon.reports import json_view, layout
 from profiler_daemon.reports.explain import explain
 from profiler_daemon.reports.findings import find_whole
 from profiler_daemon.reports.model import Report
@@ -79,7 +78,7 @@ class StacksView:
         lines = [line for group in self._groups[:_MOST_GROUPS] for line in (*_lines(group), "")]
         if len(self._groups) > _MOST_GROUPS:
             lines += [f"{len(self._groups) - _MOST_GROUPS:,} more stacks are left out. See --json.", ""]
-        width = max(40, min(shutil.get_terminal_size((100, 24)).columns, 120))
+        width = layout.terminal_width()
         for each in self._report.findings:
             lines.append(f"job {each.run.identity.job}: " * bool(each.run.identity.job) + each.headline)
             lines += textwrap.wrap(

@@ -41,7 +41,8 @@ class Differences:
     def __init__(self, before: Side, after: Side, drift: Drift, step_us: float) -> None:
         self._sides, self._drift, self._least = (before, after), drift, _LEAST * step_us
         self._runs = [*before.runs, *after.runs]
-        self._shared_files = shared_files(*({site.place for site, _ in _sites(side)} for side in self._sides))
+        self._sites = list(map(_site_times, self._sides))
+        self._shared_files = shared_files(*({site.place for site in sites} for sites in self._sites))
         self.kinds: dict[Kind, _Tallies] = {
             "part": self._parts,
             "phase": self._phases,
@@ -72,10 +73,8 @@ class Differences:
         before, after = (
             side.means((run, tally) for run in side.runs for tally in self.kinds[kind](run)) for side in self._sides
         )
-        if (
-            kind == "function" and not before.keys() & after.keys()
-        ):  # All that it would say is that they have other names.
-            return
+        if kind == "function" and not before.keys() & after.keys():
+            return  # All that it would say is that they have other names.
         is_partial = kind == "kernel" and any(map(_has_only_top_kernels, self._runs))
         places = self._places() if kind == "function" else {}
         for key in before.keys() & after.keys() if is_partial else before.keys() | after.keys():
@@ -142,7 +141,7 @@ class Differences:
 
     def _places(self) -> dict[_Key, Place]:
         """For each function, the line that changed most, or else its costliest."""
-        before, after = ({site: mean.value for site, mean in _sites(side)} for side in self._sides)
+        before, after = self._sites
         lines: dict[tuple[_Key, int], tuple[float, Place]] = {}
         for sign, sites in ((-1, before), (1, after)):
             for site, amount in sites.items():
@@ -159,8 +158,9 @@ def _order(each: Difference) -> tuple[float, str, str]:
     return -abs(each.extra_us), each.kind, each.name
 
 
-def _sites(side: Side) -> Iterator[tuple[Site, Mean]]:
-    yield from side.means((run, run.costs.sites) for run in side.runs if run.costs.sites).items()
+def _site_times(side: Side) -> dict[Site, float]:
+    means = side.means((run, run.costs.sites) for run in side.runs if run.costs.sites)
+    return {site: mean.value for site, mean in means.items()}
 
 
 def _has_only_top_kernels(run: Run) -> bool:
