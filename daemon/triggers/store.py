@@ -94,7 +94,7 @@ class Store:
 
     def all(self) -> list[Saved]:
         self._scan()
-        return sorted(self._index.copy().values(), key=lambda saved: saved.time)
+        return sorted(self._index.values(), key=lambda saved: saved.time)
 
     def open(self, saved: Saved, part: str) -> int:
         return os.open(self.folder / saved.id / part, os.O_RDONLY)
@@ -112,14 +112,19 @@ class Store:
             saved.id = time.strftime("%Y%m%d-%H%M%S-", time.localtime(saved.time / 1e9)) + os.urandom(3).hex()
             (scratch / _ABOUT).write_text(json.dumps(msgspec.to_builtins(saved), indent=1))
             with self._lock:
-                self._make_room(saved, quota)
+                evicted = self._to_evict(saved, quota)
                 scratch.rename(self.folder / saved.id)
-                self._index[saved.id] = saved
+                # In one assignment, so that a reader finds the old captures or the new one, and never neither.
+                self._index = {key: each for key, each in self._index.items() if key not in evicted} | {saved.id: saved}
+            for key in evicted:
+                shutil.rmtree(self.folder / key, ignore_errors=True)
+                log.info("removed the capture %s, to keep within its rule's quota", key)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def _make_room(self, new: Saved, quota: int) -> None:
-        """The oldest go first, of the user who holds the most."""
+    def _to_evict(self, new: Saved, quota: int) -> list[str]:
+        """The ids of those that must make room. The oldest go first, of the user who holds the most."""
+        evicted = []
         held = [saved for saved in self.all() if saved.rule == new.rule]
         while held and (len(held) >= MOST_OF_A_RULE or sum(saved.bytes for saved in held) + new.bytes > quota):
             shares: collections.Counter[Tenant | None] = collections.Counter()
@@ -127,6 +132,5 @@ class Store:
                 shares[saved.tenant] += saved.bytes
             victim = next(saved for saved in held if saved.tenant == shares.most_common(1)[0][0])
             held.remove(victim)
-            del self._index[victim.id]
-            shutil.rmtree(self.folder / victim.id, ignore_errors=True)
-            log.info("removed the capture %s, to keep within its rule's quota", victim.id)
+            evicted.append(victim.id)
+        return evicted

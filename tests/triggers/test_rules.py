@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import statistics
 from functools import partial
@@ -11,6 +12,7 @@ from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import Rule, When
 from profiler_daemon.daemon.triggers.attached import Step
 from profiler_daemon.daemon.triggers.rules import Rules
+from profiler_daemon.daemon.triggers.store import Saved, Store
 from support import COMMAND, OTHER_USER, ROOT, USER, as_user, cli, needs_perf, needs_root, run, wait_for
 from support.daemons import Client, load, of_type, rows, spans
 from support.jobs import BUSY, running
@@ -63,31 +65,51 @@ def test_a_step_is_slow_against_the_median_of_the_unprofiled_ones_before_it(step
     assert fired == [step.number for step, median in zip(plain[5:], medians, strict=True) if step.end > 2.5 * median]
 
 
-def test_a_series_must_stay_past_its_threshold_and_the_quota_holds(start_daemon, tmp_path):
-    memory = "series: host_memory_total_bytes"
+def add(store, rule, size, quota):
+    capture = Saved(rule=rule, why="", time=len(store.all()), host="", uid=None)
+    with store.adding(capture, quota) as parts, open(parts / "history", "wb") as file:
+        file.truncate(size)
+    return capture.id
+
+
+def test_a_capture_is_listed_before_those_that_it_evicts_are_removed(tmp_path, monkeypatch):
+    store, listed, remove = Store(tmp_path), [], shutil.rmtree
+    old, other = add(store, "a", 60, quota=100), add(store, "b", 60, quota=100)
+
+    def spy(path, **options):
+        listed.append((path.name, [each.id for each in store.all()]))
+        remove(path, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", spy)
+    new = add(store, "a", 60, quota=100)
+    assert listed[0] == (old, [other, new])
+    assert {path.name for path in store.folder.iterdir()} == {other, new}
+
+
+def test_a_series_must_stay_past_its_threshold_and_the_quota_holds(start_daemon, folder, tmp_path):
+    memory, name = "series: host_memory_total_bytes", "__import__('os').abort()"
+    old = add(Store(folder / "state"), name, 10 << 20, quota=10 << 20)
     daemon = start_daemon(f"""
 collectors: {{host: {{interval: 20ms}}}}
 triggers:
-  - name: __import__('os').abort()
-    when: {{{memory}, above: 1MB, for: 300ms}}
-    save: {{history: 1s}}
-    cooldown: 0s
-    quota: 100KB
+  - {{name: "{name}", when: {{{memory}, above: 1MB, for: 300ms}}, save: {{history: 1m}}, cooldown: 1h, quota: 10MB}}
   - {{name: never, when: {{{memory}, below: 1MB}}}}
   - {{name: not yet, when: {{{memory}, above: 1MB, for: 1h}}}}
   - {{name: misspelt, when: {{series: host_memroy_total_bytes, above: 0}}}}
-  - {{name: too large, when: {{{memory}, above: 1MB}}, quota: 16KB}}
+  - {{name: too large, when: {{{memory}, above: 1MB}}, save: {{history: 1m}}, cooldown: 0s, quota: 16KB}}
 """)
-    (first,) = wait_for(lambda: saved(daemon))
-    assert "host_memory_total_bytes was above 1,048,576 for 0." in first["why"]
-    cli("captures", "get", first["id"], "-o", tmp_path, "--socket", daemon.socket)
-    assert rows(load(tmp_path / f"{first['id']}.msgpack"), "host_memory_total_bytes")
-    wait_for(lambda: first["id"] not in [each["id"] for each in saved(daemon)])
-    assert 0 < sum(each["bytes"] for each in saved(daemon)) <= 100 << 10
-    assert {each["rule"] for each in saved(daemon)} == {"__import__('os').abort()"}
-    assert [rule["has_data"] for rule in daemon.status()["triggers"]] == [True, True, True, False, True]
-    assert daemon.status()["triggers"][3]["did_you_mean"] == "host_memory_total_bytes"
-    assert "saved nothing: it is larger than the rule's quota" in daemon.log
+    wait_for(lambda: f"removed the capture {old}" in daemon.log)
+    (new,) = [each for each in saved(daemon) if each["rule"] == name]
+    assert float(re.match(r"host_memory_total_bytes was above 1,048,576 for (\S+) s", new["why"])[1]) >= 0.3
+    cli("captures", "get", new["id"], "-o", tmp_path, "--socket", daemon.socket)
+    assert rows(load(tmp_path / f"{new['id']}.msgpack"), "host_memory_total_bytes")
+
+    wait_for(lambda: "too large fired, and saved nothing: it is larger than the rule's quota" in daemon.log)
+    assert sum(each["bytes"] for each in saved(daemon) if each["rule"] != name) <= 16 << 10
+    rules = daemon.status()["triggers"]
+    assert [rule["fired"] for rule in rules[:4]] == [1, 0, 0, 0]
+    assert [rule["has_data"] for rule in rules] == [True, True, True, False, True]
+    assert rules[3]["did_you_mean"] == "host_memory_total_bytes"
 
 
 @needs_root
