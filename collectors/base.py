@@ -77,6 +77,8 @@ Sheet = SampleBatch  # Its name in the first release, which collectors may still
 class Collector:
     """Either method may raise: `UnavailableError` if the source is absent, anything else if it failed."""
 
+    is_idle = False  # Whether it has nothing to read, so that asking it often is in vain.
+
     def __init__(self, settings: Any, roots: Roots) -> None:
         self.roots = roots
 

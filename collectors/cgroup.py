@@ -1,8 +1,10 @@
 """The cgroups of followed processes, v1 or v2: CPU quota and throttling, memory, and pressure."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from profiler_daemon import pods
 from profiler_daemon.cgroups import (
@@ -40,23 +42,32 @@ _NOT_MOUNTED = "a process's cgroup is not mounted for the daemon. " + pods.remed
     "Run it on the host, or mount /sys/fs/cgroup for it.", MOUNT_IN_POD
 )
 _NO_LIMIT = 1 << 62
+_LIMITS_SECONDS = 0.9  # Under the default interval, so that limits are found anew at each reading of that pace.
 
 Values = dict[Series, float]
 
 
-def _cpu(lineage: list[Path], v2: bool) -> Values:
-    values: Values = {}
-    folder = lineage[0]
-    if quota := tightest_quota(Place(lineage, v2)):
-        values[_QUOTA], values[_PERIOD], folder = quota
-    stat = contents(folder, "cpu.stat")
-    if (throttled := throttled_seconds(stat)) is not None:
-        values[_THROTTLES], values[_THROTTLED] = table(stat)[b"nr_throttled"], throttled
-    return values
+class _Source(NamedTuple):
+    """One controller's files. Its limits change seldom, and take a file in each ancestor to find."""
+
+    limits: Values
+    files: list[tuple[str, Callable[[bytes], Values]]]
 
 
-def _memory(lineage: list[Path], v2: bool) -> Values:
+def _cpu(place: Place) -> _Source:
+    quota = tightest_quota(place)
+    limits = {_QUOTA: quota.cores, _PERIOD: quota.period} if quota else {}
+    return _Source(limits, [(f"{quota.folder if quota else place.lineage[0]}/cpu.stat", _throttling)])
+
+
+def _throttling(stat: bytes) -> Values:
+    throttled = throttled_seconds(stat)
+    return {} if throttled is None else {_THROTTLES: table(stat)[b"nr_throttled"], _THROTTLED: throttled}
+
+
+def _memory(place: Place) -> _Source:
     """The use of the cgroup with the lowest limit, or of the innermost if none has one."""
+    lineage, v2 = place
     limits = [
         (int(word), folder)
         for folder in lineage
@@ -64,30 +75,38 @@ def _memory(lineage: list[Path], v2: bool) -> Values:
         for word in words(folder, name)
         if word.isdigit() and int(word) < _NO_LIMIT
     ]
-    values: Values = {}
+    source = _Source({}, [])
     if limits:
-        values[_LIMIT], folder = min(limits, key=lambda limit: limit[0])
+        source.limits[_LIMIT], folder = min(limits, key=lambda limit: limit[0])
         lineage = [folder]
-        if v2 and (events := table(contents(folder, "memory.events"))):
-            values[_LIMIT_HITS] = events[b"high"] + events[b"max"]
-        elif failures := words(folder, "memory.failcnt"):
-            values[_LIMIT_HITS] = int(failures[0])
-    for folder in lineage:
-        if used := words(folder, "memory.current" if v2 else "memory.usage_in_bytes"):
-            return values | {_MEMORY: int(used[0])}
-    return values
+        if v2:
+            source.files.append((f"{folder}/memory.events", _limit_hits))
+        else:
+            source.files.append((f"{folder}/memory.failcnt", lambda text: {_LIMIT_HITS: int(text)}))
+    paths = (f"{folder}/{'memory.current' if v2 else 'memory.usage_in_bytes'}" for folder in lineage)
+    if path := next(filter(os.path.exists, paths), None):
+        source.files.append((path, lambda text: {_MEMORY: int(text)}))
+    return source
 
 
-def _pressure(lineage: list[Path], v2: bool) -> Values:
-    if len(lineage) == 1 and not (lineage[0] / "cgroup.type").exists():
-        return {}  # The root cgroup's is the host's.
-    try:
-        return {series: stalled_seconds(read(f"{lineage[0]}/{name}.pressure")) for name, series in _PRESSURE.items()}
-    except OSError:
-        return {}
+def _limit_hits(text: bytes) -> Values:
+    events = table(text)
+    return {_LIMIT_HITS: events[b"high"] + events[b"max"]}
 
 
-_READERS: dict[str, Callable[[list[Path], bool], Values]] = {"cpu": _cpu, "memory": _memory, UNIFIED: _pressure}
+def _pressure(place: Place) -> _Source:
+    folder = place.lineage[0]
+    if len(place.lineage) == 1 and not (folder / "cgroup.type").exists():
+        return _Source({}, [])  # The root cgroup's is the host's.
+    parsers = {name: functools.partial(_stalled, series) for name, series in _PRESSURE.items()}
+    return _Source({}, [(f"{folder}/{name}.pressure", parse) for name, parse in parsers.items()])
+
+
+def _stalled(series: Series, text: bytes) -> Values:
+    return {series: stalled_seconds(text)}
+
+
+_FINDERS = {"cpu": _cpu, "memory": _memory, UNIFIED: _pressure}
 
 
 class CgroupCollector(Collector):
@@ -95,24 +114,36 @@ class CgroupCollector(Collector):
         super().__init__(settings, roots)
         self._mounts = find_mounts(roots.proc)
         self._locate = functools.lru_cache(256)(functools.partial(locate, mounts=self._mounts))
+        self._proc = str(roots.proc)
+        self._sources: dict[bytes, dict[str, _Source | None]] = {}  # By a process's /proc/PID/cgroup, and controller.
+        self._sources_until = 0.0
         if not self._mounts:
             raise UnavailableError("no cgroup file system is mounted. In a container, mount /sys/fs/cgroup.")
 
     def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
-        readings: dict[bytes, list[tuple[Series, float]]] = {}
+        if (now := time.monotonic()) >= self._sources_until:
+            self._sources, self._sources_until = {}, now + _LIMITS_SECONDS
+        readings: dict[bytes, Values] = {}
         for process in processes:
             try:
-                membership = read(f"{self.roots.proc}/{process.pid}/cgroup")
+                membership = read(f"{self._proc}/{process.pid}/cgroup")
             except GONE:
                 continue
             if membership not in readings:
-                readings[membership] = list(self._read(membership, batch))
-            for series, value in readings[membership]:
+                readings[membership] = self._read(membership, batch)
+            for series, value in readings[membership].items():
                 batch.add(series, value, process.pid, about=process.pid)
 
-    def _read(self, membership: bytes, batch: SampleBatch) -> Iterator[tuple[Series, float]]:
-        for controller, reader in _READERS.items():
-            if place := self._locate(membership, controller):
-                yield from reader(*place).items()
+    def _read(self, membership: bytes, batch: SampleBatch) -> Values:
+        if membership not in self._sources:
+            places = {controller: self._locate(membership, controller) for controller in _FINDERS}
+            self._sources[membership] = {name: place and _FINDERS[name](place) for name, place in places.items()}
+        values: Values = {}
+        for controller, source in self._sources[membership].items():
+            if source:
+                values |= source.limits
+                for path, parse in source.files:
+                    values |= parse(text) if (text := contents(path)) else {}
             elif controller:
                 batch.lacks(controller, _NOT_MOUNTED)
+        return values

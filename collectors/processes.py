@@ -3,10 +3,14 @@
 import functools
 import os
 import re
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from profiler_daemon.files import read_kernel_file
+
+read = read_kernel_file
 GONE = (FileNotFoundError, ProcessLookupError)
 # The kernel escapes a newline in a task's name, so these cannot match inside it.
 _IDENTITY = re.compile(rb"\n(Tgid|Uid|Threads):\t(.*)")
@@ -16,6 +20,7 @@ _IN_POD = re.compile(
     rb":(?P<above>[^:\n]*?)(?:kubepods[^\n]*?|/\.\./(?:burstable/|besteffort/)?)"
     rb"pod(?P<pod>[0-9a-f][0-9a-f_-]{31,35})(?:[^\n]*?(?P<id>[0-9a-f]{64}))?"
 )
+_WHOLE_CHECK_SECONDS = 5
 SET_HOST_PID = "Set hostPID: true in the spec of the daemon's pod."
 
 Tenant = int | str  # A uid, or the uid of a pod. Each has a share of every limit, and a journal.
@@ -51,19 +56,6 @@ class Task(NamedTuple):
     tids: tuple[int, ...]
 
 
-def read(path: str) -> bytes:
-    """A /proc file, at a third of the cost of `open`."""
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        data = part = os.read(fd, 4096)
-        while len(part) > 2048:  # A file of many records may stop short of the page.
-            part = os.read(fd, 4096)
-            data += part
-        return data
-    finally:
-        os.close(fd)
-
-
 def stat_fields(path: str) -> list[bytes]:
     """The fields of a `stat` file from the third, the state, on. The name before them can hold anything."""
     return read(path).rpartition(b") ")[2].split()
@@ -85,6 +77,31 @@ def identify(pid: int) -> Process | None:
         return Process(pid, int(fields[19]), owners.pop() if len(owners) == 1 else 0, container_of(pid))
     except (*GONE, KeyError, IndexError):
         return None
+
+
+class IdentityCheck:
+    """`identify` for one that asks again and again, at a quarter of the cost.
+
+    A pid that is reused gets another inode in /proc, and a setuid exec gives its files another owner. Only rarer
+    changes, such as a move to another pod's cgroup, wait for the whole check.
+    """
+
+    def __init__(self) -> None:
+        self._checked: dict[Process, tuple[tuple[int, int], float]] = {}
+
+    def unchanged(self, processes: Iterable[Process]) -> list[Process]:
+        before, self._checked, now = self._checked, {}, time.monotonic()
+        for process in processes:
+            try:
+                status = os.stat(f"/proc/{process.pid}/status")
+            except GONE:
+                continue
+            file, known = (status.st_ino, status.st_uid), before.get(process)
+            if known and known[0] == file and now < known[1]:
+                self._checked[process] = known
+            elif identify(process.pid) == process:
+                self._checked[process] = (file, now + _WHOLE_CHECK_SECONDS)
+        return list(self._checked)
 
 
 def container_of(pid: int) -> Container:

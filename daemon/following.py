@@ -30,6 +30,20 @@ class Following:
         self._retry_at, self._backoff = 0, Backoff(SECOND, MINUTE)
         self._whole_until = clock.now()
         self._hold_until = 0
+        self._wait = request.delay - _DRAIN_INTERVAL // 2  # Until the tick that is nearest.
+        self._changed = clock.now()
+        job.tree.listeners.append(self._note_change)
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether the next poll can wait for the request's `delay`. A ring that fills is drained without one."""
+        is_steady = clock.now() - self._changed > 2 * _DRAIN_INTERVAL and not self.tree.shedding.is_active
+        return self._request.delay > _DRAIN_INTERVAL and is_steady and isinstance(self._follower, PerfFollower)
+
+    @property
+    def next_period(self) -> int:
+        is_sampling = isinstance(self._follower, PerfFollower) and self._follower.has_samplers
+        return self._request.delay if self.may_wait and not is_sampling else self.period
 
     @property
     def reads_proc(self) -> bool:
@@ -37,11 +51,14 @@ class Following:
 
     def gather(self) -> bool:
         """Whether a reading was taken and kept for a later poll. Sending one costs more than taking it."""
-        now = clock.now()
-        if now >= self._hold_until or not isinstance(self._follower, CountingFollower):
-            return False
+        now, follower = clock.now(), self._follower
         try:
-            self._follower.read(now)
+            if isinstance(follower, CountingFollower) and now < self._hold_until:
+                follower.read(now)
+            elif isinstance(follower, PerfFollower) and self.may_wait and now < self._whole_until + self._wait:
+                follower.drain_samplers()
+            else:
+                return False
         except OSError:  # The poll that follows meets it too, and reports it.
             return False
         return True
@@ -69,6 +86,9 @@ class Following:
         follower, self._follower = self._follower, None
         if follower:
             follower.close()
+
+    def _note_change(self, task: records.Record) -> None:
+        self._changed = clock.now()
 
     def _open(self) -> Follower:
         job = self._job

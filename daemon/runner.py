@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import queue
 import threading
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
@@ -9,7 +10,7 @@ from typing import Literal, NamedTuple
 from profiler_daemon import clock
 from profiler_daemon.backoff import Backoff
 from profiler_daemon.collectors.base import Collector, SampleBatch, UnavailableError
-from profiler_daemon.collectors.processes import Process, identify
+from profiler_daemon.collectors.processes import IdentityCheck, Process
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.errors import describe
 from profiler_daemon.units import MINUTE, SECOND
@@ -69,7 +70,7 @@ class Runner:
         if self._worker is None and (at_once or demand.interval):
             self._start()
         if self._worker and (at_once or sooner):
-            self._worker.wake.set()
+            self._worker.wake()
 
     def hurry(self) -> None:
         self._is_awaited = True
@@ -132,16 +133,30 @@ class Runner:
 class _Worker(threading.Thread):
     def __init__(self, runner: Runner, make: Callable[[], Collector]) -> None:
         super().__init__(name=runner.name, daemon=True)
-        self.wake = threading.Event()
-        self.wake.set()
+        self._wakes: queue.SimpleQueue[bool] = queue.SimpleQueue()  # A wait on an Event costs twice as much.
+        self.wake()
+        self._identities = IdentityCheck()
         self.busy_since = 0
         self._runner, self._make = runner, make
         self._collector: Collector | None = None
         self._is_retired = False
 
+    def wake(self) -> None:
+        self._wakes.put(True)
+
     def retire(self) -> None:
         self._is_retired = True
-        self.wake.set()
+        self.wake()
+
+    def _sleep(self, seconds: float | None) -> bool:
+        """Returns whether it was woken."""
+        try:
+            self._wakes.get(timeout=seconds)
+        except queue.Empty:
+            return False
+        while not self._wakes.empty():
+            self._wakes.get()
+        return True
 
     def run(self) -> None:
         runner = self._runner
@@ -150,8 +165,7 @@ class _Worker(threading.Thread):
             now = clock.now()
             if runner.retry_at > now:
                 due = runner.retry_at
-            woken = self.wake.wait(max(0, due - now) / SECOND if runner.demand.interval else None)
-            self.wake.clear()
+            woken = self._sleep(max(0, due - now) / SECOND if runner.demand.interval else None)
             now = clock.now()
             if self._is_retired or runner.retry_at > now or not (woken or runner.demand.interval):
                 continue
@@ -160,6 +174,8 @@ class _Worker(threading.Thread):
                 runner.back_off(reading)
                 runner.post(reading)
             interval = runner.demand.interval or 0
+            if self._collector and self._collector.is_idle:
+                interval = max(interval, SECOND)
             # Keep to the beat, but never run twice in a row to catch up.
             due = max((now + runner.phase if woken else due) + interval, clock.now() + interval // 2)
         self._close_collector()
@@ -175,7 +191,7 @@ class _Worker(threading.Thread):
                 start = clock.now()
             self._collector.sample(batch, processes)
             # Checked after the reading, so that none of it can be of a process that took the pid or changed owner.
-            processes = [each for each in processes if each.pid in batch.rows and identify(each.pid) == each]
+            processes = self._identities.unchanged(each for each in processes if each.pid in batch.rows)
             valid = {process.pid for process in processes}
             batch.rows = {about: rows for about, rows in batch.rows.items() if about <= 0 or about in valid}
         except BaseException as error:  # A library may call sys.exit().

@@ -34,6 +34,7 @@ class ThreadedFollower:
         self._is_closing = self._is_abandoned = False
         # These belong to the follower's thread.
         self._is_opening = True
+        self._is_gathering = False  # What is emitted meanwhile can wait until the daemon's loop next wakes.
         self._follower: Follower | None = None
         self._timer: Timer | None = None
         self._pending: list[Packet | Callback] = []
@@ -107,7 +108,12 @@ class ThreadedFollower:
     def _flush(self) -> None:
         items, self._pending = self._pending, []
         if items:
-            self._loop.post(functools.partial(self._deliver, items))
+            self._loop.post(functools.partial(self._deliver, items), wake=not self._is_gathering)
+        follower, timer = self._follower, self._timer
+        if isinstance(follower, Following) and timer and timer.period > follower.next_period:
+            timer.cancel()  # A thread came or went, so the next poll cannot wait.
+            self._timer = self.own_loop.call_later(follower.next_period, self._tick)
+            self._timer.period = follower.next_period
 
     def _open(self, make: Callable[[], Follower]) -> None:
         if self._is_abandoned:
@@ -125,8 +131,14 @@ class ThreadedFollower:
         self._flush()  # Another follower may be waiting to open, which is slow.
 
     def _tick(self) -> None:
-        if not (isinstance(self._follower, Following) and self._follower.gather()):
-            self.hand_over(functools.partial(self._report, self._poll()))
+        if isinstance(self._follower, Following):
+            self._is_gathering = True
+            has_gathered = self._follower.gather()
+            self._flush()
+            self._is_gathering = False
+            if has_gathered:
+                return
+        self.hand_over(functools.partial(self._report, self._poll()))
 
     def _poll(self, final: bool = False) -> Progress:
         pair, follower = clock_packet(), self._follower
@@ -136,7 +148,7 @@ class ThreadedFollower:
             follower.poll(final)
         if not isinstance(follower, Following):
             return Progress(pair)
-        self._timer.period, tree = follower.period, follower.tree
+        self._timer.period, tree = follower.next_period, follower.tree
         has_exited = not tree.threads and not tree.has_processes()
         return Progress(pair, frozenset(tree.processes.values()), not follower.reads_proc, has_exited)
 

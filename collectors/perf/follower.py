@@ -135,6 +135,14 @@ class PerfFollower:
         self._describe()
         self._whole_until = now
 
+    @property
+    def has_samplers(self) -> bool:
+        """Their rings are small, and wake nobody when they fill."""
+        return bool(self._sampler.names)
+
+    def drain_samplers(self) -> None:
+        self._sampler.drain()
+
     def _reopen(self, cpus: frozenset[int], since: int, reason: str, count: int | None = None) -> None:
         self._sampler.drain(final=True)
         self.close()

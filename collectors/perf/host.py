@@ -77,6 +77,7 @@ class PerfCollector(Collector):
             else:
                 encodings, self._unavailable = access.usable(parse_events(settings.events), roots.sys, per_thread=False)
                 self._groups = plan_groups(encodings)
+        self.is_idle = not self._groups
         self._encodings = {encoding.name: encoding for group in self._groups for encoding in group}
         self._series = {name: encoding.series("counter", "cpu") for name, encoding in self._encodings.items()}
         self._last_counted = dict.fromkeys(self._series, clock.now())

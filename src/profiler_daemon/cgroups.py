@@ -6,6 +6,8 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from profiler_daemon.files import read_kernel_file
+
 UNIFIED = ""  # The controller list of the v2 hierarchy in /proc/PID/cgroup.
 MOUNT_IN_POD = "Mount the node's /sys/fs/cgroup there in the daemon's pod, read-only, from a hostPath volume."
 
@@ -51,11 +53,10 @@ def _mount(point: Path, root: PurePosixPath) -> Mount:
     return Mount(point, root)
 
 
-def contents(folder: Path, name: str) -> bytes:
+def contents(path: str) -> bytes:
     """Empty where the controller is not enabled."""
     try:
-        with open(f"{folder}/{name}", "rb", buffering=0) as file:
-            return file.readall()
+        return read_kernel_file(path)
     except OSError as error:
         if error.errno in (errno.EMFILE, errno.ENFILE):
             raise
@@ -63,7 +64,7 @@ def contents(folder: Path, name: str) -> bytes:
 
 
 def words(folder: Path, name: str) -> list[bytes]:
-    return contents(folder, name).split()
+    return contents(f"{folder}/{name}").split()
 
 
 def table(text: bytes) -> dict[bytes, int]:

@@ -80,6 +80,19 @@ def read_bounded(path: StrPath, limit: int) -> bytes | None:
     return data if len(data) <= limit else None
 
 
+def read_kernel_file(path: str) -> bytes:
+    """A file in /proc or /sys, at a third of the cost of `open`."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        data = part = os.read(fd, 4096)
+        while len(part) > 2048:  # A file of many records may stop short of the page.
+            part = os.read(fd, 4096)
+            data += part
+        return data
+    finally:
+        os.close(fd)
+
+
 def read_blocks(fd: int) -> Iterator[bytes]:
     """From the start, and without moving a position that another process may share."""
     offset = 0

@@ -14,7 +14,7 @@ class MemoryRoom:
 
     def __init__(self, proc: Path = Path("/proc")) -> None:
         self._proc = proc
-        membership = cgroups.contents(proc, "self/cgroup")
+        membership = cgroups.contents(f"{proc}/self/cgroup")
         self._place = cgroups.locate(membership, "memory", cgroups.find_mounts(proc))
         self._before = self._bytes("self/status", "RssAnon")
 
@@ -28,10 +28,10 @@ class MemoryRoom:
         if place := self._place:
             name, key = ("memory.max", b"anon") if place.v2 else ("memory.limit_in_bytes", b"total_rss")
             for folder in place.lineage:
-                if (limit := cgroups.contents(folder, name).strip()).isdigit():
-                    rooms.append(int(limit) - cgroups.table(cgroups.contents(folder, "memory.stat")).get(key, 0))
+                if (limit := cgroups.contents(f"{folder}/{name}").strip()).isdigit():
+                    rooms.append(int(limit) - cgroups.table(cgroups.contents(f"{folder}/memory.stat")).get(key, 0))
         return min((each for each in rooms if each is not None), default=None)
 
     def _bytes(self, file: str, key: str) -> int | None:
-        found = re.search(rf"{key}:\s*(\d+) kB".encode(), cgroups.contents(self._proc, file))
+        found = re.search(rf"{key}:\s*(\d+) kB".encode(), cgroups.contents(f"{self._proc}/{file}"))
         return int(found[1]) * KIB if found else None
