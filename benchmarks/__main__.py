@@ -6,11 +6,14 @@ import sys
 
 NAMES = [
     "per_op",
+    "per_op_faults",
     "step",
+    "own_cpu",
     "startup",
     "child_python",
     "merge",
     "merge_scale",
+    "export_memory",
     "counting",
     "rings",
     "threads",
@@ -19,6 +22,7 @@ NAMES = [
     "rest",
     "scrape",
     "trigger",
+    "pause",
     "attached",
     "journal",
     "devices",

@@ -36,6 +36,12 @@ def share_row(name, passes, limit=95):
     return Row(name, [100 * statistics.mean(passes)], limit, "%", f"{sum(passes)} of {len(passes)}", at_least=True)
 
 
+def median_interval(values):
+    """The order statistics that bound their median with 95% confidence."""
+    ordered, rank = sorted(values), int(len(values) / 2 - 0.98 * len(values) ** 0.5)
+    return ordered[rank - 1], ordered[-rank]
+
+
 def interleave(rounds, **measures):
     """Each measure's results. The order turns each round, so that a machine whose speed drifts favours none."""
     names = list(measures)

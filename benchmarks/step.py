@@ -1,111 +1,53 @@
-"""A real transformer's step under `profile` with default events, against the same under `torch.profiler`."""
+"""A transformer's step under `profile`, against the same under `torch.profiler`, by the wall clock."""
 
-import resource
+import itertools
+import os
+import random
 import statistics
 import time
-from typing import NamedTuple
 
-import psutil
 import torch
 
 import profiler_daemon
-from benchmarks.daemons import cpu_seconds
-from benchmarks.harness import Row, interleave
-from benchmarks.scorecard.models import transformer
-from profiler_daemon.client.connection import fetch_status
+from benchmarks.harness import Row, median_interval
+from benchmarks.transformer_job import training
 
-ROUNDS = 28
-LENGTH = 0.55  # Seconds. In that time each part of the profiler does its periodic work at least once.
-BATCH = 8
+ROUNDS, CROWDED_ROUNDS = 120, 60
+STEPS = 10
+PERIOD = 1.0  # Seconds in which each part of the profiler does its periodic work.
 
 
-class Round(NamedTuple):
-    """For each step."""
-
-    wall: float
-    paced: float  # The same, in yardsticks.
-    faults: float
-    own: float  # CPU time of the private daemon, its eBPF process and the job's reader thread.
-
-
-def _slowdown(name, ours, theirs, limit, detail):
-    """In percent, with the order statistics that bound the median with 95% confidence."""
-    values = sorted(100 * (one / other - 1) for one, other in zip(ours, theirs, strict=True))
-    rank = int(len(values) / 2 - 0.98 * len(values) ** 0.5)
-    return Row(name, values, limit, "%", f"95% interval {values[rank - 1]:.2f}% to {values[-rank]:.2f}%. {detail}")
-
-
-def _trainer():
-    model, shape = transformer()
-    optimizer, batch = torch.optim.AdamW(model.parameters()), torch.randn(BATCH, *shape)
-
-    def train():
-        optimizer.zero_grad()
-        model(batch).square().mean().backward()
-        optimizer.step()
-
-    return train
-
-
-def _faults():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-
-
-def _yardstick(matrix=torch.randn(128, 128), out=torch.empty(128, 128)):  # noqa: B008
-    """The CPU time of fixed work that neither faults nor waits. It follows the machine's speed, which wanders."""
-    start = time.thread_time()
-    for _ in range(10):
-        torch.mm(matrix, matrix, out=out).tanh_().mul_(matrix).sum()
-    return time.thread_time() - start
-
-
-def _time(train, own_cpu=float):
-    steps, passed, yardsticks, used, faults = 0, 0.0, [], own_cpu(), _faults()
-    while passed < LENGTH:
-        start = time.perf_counter()
+def _time(profile, train, lead):
+    """A step's mean time, after `lead` seconds of others."""
+    with profile() as prof:
+        until = time.perf_counter() + lead
         train()
-        passed, steps = passed + time.perf_counter() - start, steps + 1
-        yardsticks.append(_yardstick())
-    return Round(passed / steps, passed / sum(yardsticks), (_faults() - faults) / steps, (own_cpu() - used) / steps)
+        while (start := time.perf_counter()) < until:
+            train()
+        for _ in range(STEPS):
+            train()
+        return (time.perf_counter() - start) / STEPS, prof
 
 
-def _theirs(train):
-    with torch.profiler.profile():
-        return _time(train)
-
-
-def _ours(train, ebpf_states):
-    with profiler_daemon.profile() as prof:
-        subscriber = prof._recording._subscriber
-        ebpf_states.add(subscriber.unavailable.get("ebpf", "on"))
-        daemon = psutil.Process(fetch_status(subscriber._connection.address)["pid"])
-        pids = [each.pid for each in (daemon, *daemon.children()) if each.status() != psutil.STATUS_ZOMBIE]
-        reader = time.pthread_getcpuclockid(subscriber.thread.ident)
-        return _time(train, lambda: time.clock_gettime(reader) + sum(map(cpu_seconds, pids)))
-
-
-def _rows(threads):
-    torch.set_num_threads(threads)
-    train, ebpf = _trainer(), set()
-    with profiler_daemon.profile() as prof:  # It also compiles the eBPF program, if that is not cached.
-        train()
-    assert "page-faults" in prof.counter_table()
-    rounds = interleave(ROUNDS, ours=lambda: _ours(train, ebpf), theirs=lambda: _theirs(train))
-    ours, theirs = ([each.paced for each in side] for side in rounds.values())
-    detail = f"A step takes {statistics.median(each.wall for each in rounds['theirs']) * 1e3:.1f} ms"
-    detail += f" and {statistics.mean(each.faults for each in rounds['theirs']):,.0f} faults. eBPF: {', '.join(ebpf)}"
-    yield _slowdown(f"Transformer step, {threads} of {psutil.cpu_count()} CPUs: slowdown", ours, theirs, 2, detail)
-    walls = ([each.wall for each in side] for side in rounds.values())
-    yield _slowdown("  The same without the yardstick", *walls, None, "")
-    yield Row(
-        "  The profiler's own CPU time / the step", [100 * each.own / each.wall for each in rounds["ours"]], unit="%"
-    )
+def _slowdowns(threads, rounds):
+    """In percent. Each of our rounds falls anywhere in the period, and is compared with torch's on both sides of it."""
+    chance, ours, theirs = random.Random(0), [], []
+    with training(threads) as train:
+        # This also compiles the eBPF program, if that is not cached.
+        assert "page-faults" in _time(profiler_daemon.profile, train, 0)[1].counter_table()
+        theirs.append(_time(torch.profiler.profile, train, 0.05)[0])
+        for _ in range(rounds):
+            ours.append(_time(profiler_daemon.profile, train, PERIOD * chance.random())[0])
+            theirs.append(_time(torch.profiler.profile, train, 0.05)[0])
+    around = map(statistics.mean, itertools.pairwise(theirs))
+    values = [100 * (one / other - 1) for one, other in zip(ours, around, strict=True)]
+    low, high = median_interval(values)
+    return values, f"95% interval {low:.2f}% to {high:.2f}%. A step takes {statistics.median(theirs) * 1e3:.1f} ms"
 
 
 def run():
-    before = torch.get_num_threads()
-    try:
-        for threads in (1, 2):
-            yield from _rows(threads)
-    finally:
-        torch.set_num_threads(before)
+    values, detail = _slowdowns(1, ROUNDS)
+    yield Row("Transformer step, with a core spare: slowdown", values, 2, "%", detail)
+    yield Row("  The top of its interval", [median_interval(values)[1]], 3, "%")
+    values, detail = _slowdowns(len(os.sched_getaffinity(0)), CROWDED_ROUNDS)
+    yield Row("The same with no core spare", values, unit="%", detail=detail)
