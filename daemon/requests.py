@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from profiler_daemon.capture.request import DEFAULT_FOLDER, CaptureRequest
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.records import Record
-from profiler_daemon.units import KIB, MILLISECOND, format_size
+from profiler_daemon.units import KIB, MILLISECOND, SECOND, format_size
 
 MAX_MESSAGE = 64 * KIB
 MAX_DEPTH = 8
@@ -47,6 +47,7 @@ class Subscribe(Request, tag="subscribe", frozen=True):
     interval: int = 100 * MILLISECOND
     collectors: list[str] | None = None
     thread_times: bool = False
+    delay: Annotated[int, Meta(ge=0, le=SECOND)] = 0
 
     def wants(self, collector: str) -> bool:
         return self.collectors is None or collector in self.collectors
@@ -65,6 +66,7 @@ class Status(Request, tag="status", frozen=True):
 class Trace(Request, CaptureRequest, tag="trace", frozen=True):
     pid: Pid | None = None
     key: Pid | None = None
+    draws_steps: bool = False
     folder: Annotated[str, Meta(pattern=r"^(/[\w.+@-]+)+\Z", max_length=500)] = DEFAULT_FOLDER
 
 

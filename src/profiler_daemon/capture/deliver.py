@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import tempfile
 import time
 from collections.abc import Iterable
@@ -11,8 +12,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from profiler_daemon.capture.outcome import Outcome
+from profiler_daemon.client.hook import step_ranges
 from profiler_daemon.errors import ProfilerError, describe
-from profiler_daemon.files import Handed, StrPath, write_packed
+from profiler_daemon.files import Handed, StrPath, check_writable, write_packed
 from profiler_daemon.jobs import worker_name
 from profiler_daemon.records import Record
 from profiler_daemon.units import MICROSECOND
@@ -39,6 +41,20 @@ def deliver(
 
     `job` replaces the job's own id.
     """
+    if trace is not None:
+        with open(os.dup(trace.fd) if isinstance(trace, Handed) else trace, "rb") as file:
+            if step_ranges.is_undrawn(file):
+                check_writable(path)
+                with tempfile.TemporaryFile(dir=path.parent) as drawn:
+                    step_ranges.draw_steps(file, drawn)
+                    drawn.flush()
+                    return _merge(blocks, Handed(os.fspath(trace), drawn.fileno()), pid, path, rank, job)
+    return _merge(blocks, trace, pid, path, rank, job)
+
+
+def _merge(
+    blocks: Iterable[bytes], trace: StrPath | None, pid: int | None, path: Path, rank: int | None, job: str | None
+) -> list[str]:
     from profiler_daemon.formats.recording import reader as recordings
     from profiler_daemon.formats.source import Source
     from profiler_daemon.merged.trace import merge_trace

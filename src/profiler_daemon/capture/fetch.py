@@ -61,6 +61,7 @@ class Fetch(threading.Thread):
         self._request: Record = request.record() | {
             "type": "trace",
             "key": target["pid"],
+            "draws_steps": True,
             "folder": target.get("folder", DEFAULT_FOLDER),
         }
         if target.get("private_use"):  # A list of Kineto's types replaces its default, so that is named too.

@@ -7,20 +7,23 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from profiler_daemon.client.job_signals import interruptible
 from profiler_daemon.client.main_thread import Finalizer
 from profiler_daemon.client.recording import Recording
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import check_writable, is_stream, scratch_beside, write_packed
+from profiler_daemon.units import MIB
 
 if TYPE_CHECKING:  # The merge loads at the first export, so that entering a profile does not wait for it.
-    from profiler_daemon.formats.recording import model
     from profiler_daemon.merged.counter_table import OpTable
     from profiler_daemon.reports.results import Report
 
 Export = Callable[[str], object]
+T = TypeVar("T")
+
+_SMALL_RECORDING, _SMALL_TRACE = 2 * MIB, 32 * MIB
 
 
 class Cycle:
@@ -51,7 +54,8 @@ class Cycle:
         try:
             if self.recording.is_foreign:
                 raise ProfilerError("the profile was started before this process was forked")
-            merged = interruptible(lambda: merge_trace(raw, self._load(), path, trace_name=path, tabulating=True))
+            merge = functools.partial(merge_trace, raw, output=path, trace_name=path, tabulating=True)
+            merged = self._apply(merge, raw, may_leave=_is_shared_path(path))
         except BaseException as error:
             if isinstance(error, Exception) or not is_stream(path):  # A pipe's reader may never come.
                 _deliver_plain(raw, path)
@@ -69,8 +73,8 @@ class Cycle:
         from profiler_daemon.merged.trace import tabulate
 
         if self._table is None:
-            data, raw = self._load(), self._raw_trace(None, export_raw)
-            self._table = interruptible(lambda: tabulate(raw, data))
+            raw = self._raw_trace(None, export_raw)
+            self._table = self._apply(functools.partial(tabulate, raw), raw)
         return self._table
 
     def report(self, export_raw: Export, step: str | None) -> "Report":
@@ -91,7 +95,7 @@ class Cycle:
             if self.recording.failed or self.recording.is_foreign:
                 path.symlink_to(raw)
             else:
-                interruptible(lambda: merge_trace(raw, self._load(), path))
+                self._apply(functools.partial(merge_trace, raw, output=path), raw)
             try:
                 found = interruptible(lambda: make_report([path], step))
             except ProfilerError as error:
@@ -100,10 +104,13 @@ class Cycle:
             run.file = path.name
         return Report(found)
 
-    def _load(self) -> "model.Recording":
-        from profiler_daemon.formats.recording import reader as recordings
+    def _apply(self, work: Callable[..., T], raw: Path, may_leave: bool = True) -> T:
+        """`work(recording)`. It runs in another process, unless starting one would cost the job more than it saves."""
+        from profiler_daemon.client import merge_process
 
-        return recordings.parse(self.recording.blocks(), "the recording")
+        is_large = self.recording.size > _SMALL_RECORDING or raw.stat().st_size > _SMALL_TRACE
+        run = merge_process.run_apart if is_large and may_leave else merge_process.run_here
+        return interruptible(lambda: run(work, self.recording.blocks()))
 
     def _raw_trace(self, beside: Path | None, export_raw: Export) -> Path:
         if self._raw is None:
@@ -119,6 +126,11 @@ class Cycle:
     def _drop_raw(self) -> None:
         self._discard()
         self._raw = None
+
+
+def _is_shared_path(path: str) -> bool:
+    """Whether it means the same to another process."""
+    return not is_stream(path) and not os.path.abspath(path).startswith(("/dev/fd/", "/dev/std", "/proc/"))
 
 
 def _remove(raw: Path, owner: int) -> None:

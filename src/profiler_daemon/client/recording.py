@@ -18,6 +18,7 @@ from profiler_daemon.errors import ProfilerError, describe, warn
 from profiler_daemon.events import parse_events
 from profiler_daemon.files import StrPath, write_whole
 from profiler_daemon.records import THREAD_STATE, Record
+from profiler_daemon.units import SECOND
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -75,7 +76,7 @@ class Recording:
     @hold_exceptions
     def _enter(self) -> None:
         self._pid = os.getpid()
-        request: Record = {"type": "subscribe", "follow": True}
+        request: Record = {"type": "subscribe", "follow": True, "delay": SECOND}  # Nobody reads it until it ends.
         if self._events is not None:
             request["events"] = self._events
         try:
@@ -156,6 +157,11 @@ class Recording:
     def failed(self) -> bool:
         """Whether no daemon was ever reached."""
         return not (self._subscriber.was_subscribed if self._subscriber else self._was_subscribed)
+
+    @property
+    def size(self) -> int:
+        """In bytes, stacks aside, once it has ended."""
+        return self._spool.size if self._spool else 0
 
     def blocks(self) -> Iterator[bytes]:
         if self._spool is None:

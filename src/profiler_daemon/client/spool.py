@@ -70,6 +70,10 @@ class Spool:
                 last = [*last, records.gap("storage", self._lost[0], clock.now(), reason, count=self._lost[1])]
             self._tail += b"".join(map(records.pack, last))
 
+    @property
+    def size(self) -> int:
+        return self._size + len(self._tail)
+
     def blocks(self) -> Iterator[bytes]:
         if self._size and not self._file.is_open():
             raise ProfilerError("the job closed the file descriptor that held the recording.")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 
 import msgpack
@@ -39,6 +40,7 @@ class StackReader:
         self._thread: threading.Thread | None = None
         self._own_thread: records.Record | None = None
         self._started = threading.Event()
+        self._asked: float | None = None
         try:
             self._spawn()
         except (OSError, RuntimeError, subprocess.SubprocessError) as error:
@@ -71,9 +73,23 @@ class StackReader:
 
     def start(self, rate: int, clock_offset: int) -> None:
         """Returns when the first sample has been taken, or after a second."""
-        if self._thread and self._process:
-            self._process.say("start", rate, clock_offset, True)
+        self.ask_to_start(rate, clock_offset)
+        if self._thread:
             self._started.wait(_START_TIME)
+
+    def ask_to_start(self, rate: int, clock_offset: int) -> None:
+        if self._thread and self._process and self._asked is None:
+            self._asked = time.monotonic()
+            self._process.say("start", rate, clock_offset, True)
+
+    @property
+    def is_starting(self) -> bool:
+        """It has been asked to, and is not overdue."""
+        return self._asked is not None and not self._started.is_set() and time.monotonic() < self._asked + _START_TIME
+
+    def ask_to_stop(self) -> None:
+        if self._thread and self._process and self._owner == os.getpid():
+            self._process.say("stop")
 
     def stop(self) -> None:
         if self._thread and self._process and self._owner == os.getpid():

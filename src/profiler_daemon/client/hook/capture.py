@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 BUSY = "its own profiler is on. Try again when that has ended."
 _OWN_PROFILER = "its own profiler was on"
 _LONGEST_STEP = 5 * SECOND  # Or ten usual ones. After that, the job has stopped stepping.
+_SHORT_STEP = 200 * MILLISECOND  # Making a few more of these is better than standing still for the stacks' reader.
 _LONGEST_COMPILATION = 5 * MINUTE
 _DEVICE_TIMEOUT = 10.0  # Seconds that a stop waits for the job's kernels. One that is forced waits a tenth.
 _REQUIRED = {"duration": int, "timeout": int, "activities": list, "options": list}
@@ -45,6 +46,10 @@ class Outlet(Protocol):
     @property
     def has_stacks(self) -> bool:
         """Whether a reader is sampling the job's stacks."""
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether a capture that began now would have to wait for that reader."""
 
     def report(self, state: str, note: str = "", pause: int = 0, missed_steps: bool = False) -> None:
         """`running` comes just before the profiler starts, and `saving` just before it stops."""
@@ -151,6 +156,8 @@ class Capture:
         warm_up = devices.activities_for(self.order["activities"]) != {"cpu"} and count > 0
         first, wanted = count + warm_up, self.order.get("start_step")
         if first < (wanted or 0) or first % (self.order.get("step_multiple") or 1):
+            return
+        if self.outlet.is_starting and 0 < self._meter.usual < _SHORT_STEP and not self.order.get("step_multiple"):
             return
         if obstacle := self._find_obstacle(minds_others=True):
             self._obstacle = obstacle

@@ -28,6 +28,8 @@ class DaemonOutlet:
         self._rate, self._reader = stack_rate(order), None
         if self._rate:  # It loads while the job goes on to the start.
             self._reader = StackReader()
+            if order.get("start_at") is None and order.get("start_step") is None:
+                self._reader.ask_to_start(self._rate, connection.clock_offset)
         self._records: list[Record] = []
         self._metadata: JobMetadata | None = None
 
@@ -41,7 +43,8 @@ class DaemonOutlet:
                 self._reader.start(self._rate, self._connection.clock_offset)
         elif state == "saving" and self._metadata:
             self._metadata.catch_up()
-            self._stop_reader()
+            if self._reader:
+                self._reader.ask_to_stop()
         elif state == "done":
             self._send_steps()
             self._end_metadata()
@@ -61,6 +64,10 @@ class DaemonOutlet:
     @property
     def has_stacks(self) -> bool:
         return bool(self._reader and not self._reader.trouble)
+
+    @property
+    def is_starting(self) -> bool:
+        return bool(self._reader and self._reader.is_starting)
 
     def _stop_reader(self) -> None:
         if self._reader:

@@ -52,7 +52,9 @@ def install(text: str) -> None:
 
 
 def _take(ours: Hook, plan: dict[str, Any]) -> None:
-    ours.take(plan["order"], _FolderOutlet(plan, ours), TimedCapture if _is_timed(plan) else None)
+    ours.take(
+        plan["order"] | {"draws_steps": True}, _FolderOutlet(plan, ours), TimedCapture if _is_timed(plan) else None
+    )
 
 
 def _is_timed(plan: dict[str, Any]) -> bool:
@@ -160,6 +162,10 @@ class _FolderOutlet:
     @property
     def has_stacks(self) -> bool:
         return bool(self._recording and self._recording.has_stacks)
+
+    @property
+    def is_starting(self) -> bool:
+        return False
 
     def close(self) -> None:
         if self._recording:

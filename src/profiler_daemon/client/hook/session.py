@@ -40,6 +40,8 @@ class Session:
         self._others, self._has_all_threads = others, all_threads is not None
         self._options: dict[str, Any] = dict.fromkeys(order["options"], True)
         self._is_started = self._has_steps = False
+        self._leaves_marks = bool(order.get("draws_steps"))
+        self._collections = _collections()
         if missing := devices.left_out(order["activities"], self.activities):
             why = "it makes no steps" if all_threads else "it has not started such a device"
             self.notes.append(f"There is no {' or '.join(missing)} activity, since {why}.")
@@ -78,8 +80,10 @@ class Session:
         try:
             if self._has_steps:
                 _mark(step_ranges.EARLY_END_MARK if is_mid_step else step_ranges.END_MARK)
+                if self._leaves_marks:
+                    _mark(step_ranges.UNDRAWN_MARK)
             if not self._has_all_threads:  # Another thread's range could be ending by itself.
-                _end_open_ranges()
+                _end_open_ranges(self._collections)
             self.marks.update([put_marks()])
             if not devices.wait_for_kernels(self.activities, device_timeout):
                 self.notes.append(f"The device was still busy after {device_timeout:g} s, so kernels are missing.")
@@ -89,11 +93,12 @@ class Session:
             self._profiler.stop_trace()
 
     def export(self, path: str) -> None:
-        raw = f"{path}.raw" if self._has_steps else path
+        must_draw = self._has_steps and not self._leaves_marks
+        raw = f"{path}.raw" if must_draw else path
         self._profiler.export_chrome_trace(raw)
         if not os.path.exists(raw):
             raise ProfilerError(f"PyTorch wrote no trace. Check that {os.path.dirname(path)} has room.")
-        if self._has_steps:
+        if must_draw:
             with open(raw, "rb") as trace, write_whole(path) as output:
                 os.unlink(raw)
                 step_ranges.draw_steps(trace, output)
@@ -124,19 +129,29 @@ class Session:
         """Before the child starts a profiler of its own."""
         if _autograd._profiler_enabled() or (self._has_all_threads and self._is_started):
             self._is_started = False
-            _end_open_ranges()
+            _end_open_ranges(self._collections)
             _autograd._disable_profiler()
         _autograd._enable_record_function(True)
 
 
-def _end_open_ranges() -> None:
+def _collections() -> list[int]:
+    """How often the collector has moved objects to its oldest generation. Python 3.14 may do so at any collection."""
+    return [generation["collections"] for generation in gc.get_stats()[sys.version_info < (3, 14) :]]
+
+
+def _end_open_ranges(collections: list[int]) -> None:
     """A range points into the buffers of the profiler under which it began, and a stop frees those.
 
     If it then ended under a later profiler, ours or the job's, torch would write into freed memory. Ending a range
     twice is harmless, and so is ending one that began under no profiler.
+
+    `collections` is from before the profiler began. While it holds, all later ranges are among the few young objects.
     """
     kind = torch.autograd.profiler.record_function
-    for each in gc.get_referrers(kind, *kind.__subclasses__()):
+    found = gc.get_objects(0) + gc.get_objects(1)
+    if _collections() != collections:
+        found = gc.get_referrers(kind, *kind.__subclasses__())
+    for each in found:
         if issubclass(type(each), kind) and (record := getattr(each, "record", None)) is not None:
             with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
                 torch.ops.profiler._record_function_exit._RecordFunction(record)

@@ -8,6 +8,7 @@ leaves only marks, and the steps are drawn here, when it is known where the othe
 import bisect
 import itertools
 import mmap
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from profiler_daemon.records import MARK_PREFIX
 STEP_MARK = f"{MARK_PREFIX} step "  # And its number.
 STEP_END_MARK = f"{MARK_PREFIX} end of step "  # And its number. Only where steps are calls, with time between them.
 END_MARK, EARLY_END_MARK = f"{MARK_PREFIX} end of steps", f"{MARK_PREFIX} end within a step"
+UNDRAWN_MARK = f"{MARK_PREFIX} steps to draw"  # The job has left that to whoever asked for the capture.
 
 _STEP = b"ProfilerStep#"
 _SHORT_TAIL = 0.05  # Of a step. A range that outlasts the optimizer by no more than this belongs to the step whole.
@@ -43,6 +45,13 @@ class _Range:
         times = (*divmod(start, 1000), *divmod(end - start, 1000))
         keys = b'"cat": "%b", "name": "%b", "pid": %b, "tid": %b, "ts": %d.%03d, "dur": %d.%03d'
         return keys % (self.category, name, *self.thread, *times)
+
+
+def is_undrawn(trace: BinaryIO) -> bool:
+    if not os.fstat(trace.fileno()).st_size:
+        return False
+    with mmap.mmap(trace.fileno(), 0, prot=mmap.PROT_READ) as data:
+        return re.search(UNDRAWN_MARK.encode(), data) is not None
 
 
 def draw_steps(trace: BinaryIO, output: BinaryIO) -> None:
