@@ -46,8 +46,9 @@ def test_the_daemon_ends_mid_profile(daemon, profiled, number):
     def work():
         plant("before")
         time.sleep(0.4)
-        daemon.stop(number)
-        plant("meanwhile")
+        with record_function("across the break"):
+            daemon.stop(number)
+        plant("meanwhile")  # A private daemon may or may not be ready for it.
         daemon.start()
         time.sleep(1.5)
         plant("after")
@@ -56,7 +57,9 @@ def test_the_daemon_ends_mid_profile(daemon, profiled, number):
         trace = profiled(work)
     assert len(caught) == 1
     assert (is_counted(trace, "before"), is_counted(trace, "after")) == (True, True)
-    assert is_counted(trace, "meanwhile") in (True, False)
+    assert trace.values("across the break", "page-faults") == [None]
+    (meanwhile,) = trace.values("meanwhile", "page-faults")
+    assert meanwhile is None or meanwhile >= 100
     assert trace.summary["lost"] == {"daemon": 1}
     with profiler_daemon.record():
         assert is_followed_by(daemon)

@@ -12,6 +12,10 @@ import yaml
 import profiler_daemon
 from profiler_daemon import cli
 from profiler_daemon.causes import CAUSES, PARTS
+from profiler_daemon.collectors import aiu, amd, rdma
+from profiler_daemon.collectors.devices import Device
+from profiler_daemon.collectors.nvidia import fields, gpm
+from profiler_daemon.collectors.tpu import collector as tpu
 from profiler_daemon.config import loader
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.daemon import requests
@@ -71,10 +75,17 @@ def series_names():
     for path in (ROOT / "collectors").rglob("*.py"):
         for prefix, name in re.findall(r'(declare|_host)\(\s*"(\w+)"', path.read_text()):
             yield f"series {'host_' * (prefix == '_host')}{name}"
-    # Device collectors build their names from tables. Their own tests hold each to a value.
-    for page in ("nvidia", "other-devices"):
-        names = re.findall(r"`((?:gpu|tpu|aiu|rdma|rapl)_\w+)`", (ROOT / f"docs/{page}.md").read_text())
-        yield from (f"series {name}" for name in names if name not in ("gpu_metrics", "gpu_busy_percent"))
+    yield from (f"series {name}" for name in device_series())
+
+
+def device_series():
+    """Their collectors build the names from tables, and from the kind of device."""
+    tables = {"gpu": amd._GAUGES, "tpu": tpu._METRICS.values(), "aiu": aiu._METRICS, "rdma": rdma._METRICS}
+    yield from (f"{kind}_{metric.name}" for kind, table in tables.items() for metric in table)
+    yield from (f"gpu_{name}_ratio" for name, _ in gpm._METRICS.values())
+    yield from (each.series.name for each in fields.Fields(Device("gpu", 0), None, None)._fields)
+    for path in (ROOT / "collectors/amd.py", *(ROOT / "collectors/nvidia").glob("*.py")):
+        yield from (f"gpu_{name}" for name in re.findall(r'\bseries\(\s*"(\w+)"', path.read_text()))
 
 
 def metric_names():
