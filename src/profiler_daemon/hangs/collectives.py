@@ -97,7 +97,7 @@ def _of_transfers(group: Group, calls: dict[int, list[Pending]], known: Mapping[
         (rank, call.operation, members[call.peer]): call
         for rank, own in calls.items()
         for call in reversed(own)
-        if call.peer is not None and call.peer < len(members)
+        if call.peer is not None and 0 <= call.peer < len(members)
     }
     for (rank, operation, peer), call in made.items():
         if peer in known and (peer, _OPPOSITES.get(operation), rank) not in made:

@@ -7,13 +7,18 @@ from msgspec import Meta, Struct
 
 from profiler_daemon import packing
 from profiler_daemon.pods import Pod
+from profiler_daemon.records import FOREVER
 from profiler_daemon.units import MIB
 
 VERSION = 1
+MOST_STEPS = 1 << 53  # Their numbers are sent as floats.
 _MOST_CHUNK, _MOST_SAMPLES = 64 * MIB, MIB  # Unpacked.
 
 Frame = tuple[str, str, int]
-Whole = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Whole = Annotated[int, Meta(ge=0, lt=FOREVER)]
+Time = Annotated[int, Meta(gt=-FOREVER, lt=FOREVER)]
+StepNumber = Annotated[int, Meta(ge=0, le=MOST_STEPS)]
+Pid = Annotated[int, Meta(ge=0, lt=1 << 32)]
 Small = Annotated[int, Meta(ge=0, lt=256)]
 Node = Annotated[int, Meta(ge=-1)]
 
@@ -21,7 +26,7 @@ Node = Annotated[int, Meta(ge=-1)]
 class Ended(Struct):
     how: Literal["exit", "signal", "out_of_memory", "unknown"]
     status: int | None = None  # The exit status, or the signal's number.
-    time: int | None = None
+    time: Time | None = None
     oom_kills: int = 0  # In its cgroup, in its last seconds.
     error: str = ""  # The class of an exception that nothing caught,
     raised_at: list[Frame] = []  # and its frames, the innermost first.
@@ -35,13 +40,13 @@ class Rank(Struct):
     host: str
     pid: int
     name: str
-    started: int
+    started: Time
     job_ids: list[str] = []
     rank: int | None = None
     master_port: int | None = None
     ancestors: list[str] = []  # The keys of its parent and so on.
     steps: int = 0
-    last: int = 0  # When it was last known to live.
+    last: Time = 0  # When it was last known to live.
     ended: Ended | None = None
     uid: int = 0
     pod: Pod | None = None
@@ -56,7 +61,7 @@ class Samples(Struct):
     nodes: list[tuple[Node, Whole]] = []  # A stack: its caller's node or -1, and its frame.
     # When, the node, the state, the thread's role, and the count. Once thinned, the index of a row stands for when.
     rows: list[tuple[Whole, Node, Small, Small, Annotated[int, Meta(ge=1, lt=1 << 31)]]] = []
-    memory: list[tuple[Whole, Whole, Whole]] = []  # A pid, when, and its private bytes.
+    memory: list[tuple[Pid, Whole, Whole]] = []  # A pid, when, and its private bytes.
     missed: Whole = 0
 
 
@@ -65,8 +70,8 @@ class Track(Struct):
     title: str
     unit: str
     labels: dict[str, str]
-    pid: int | None  # None unless it is of one process.
-    times: list[int]
+    pid: Pid | None  # None unless it is of one process.
+    times: list[Time]
     values: list[float]
 
 
@@ -82,7 +87,7 @@ class Batch(Struct):
 class Recent(Struct, tag="recent"):
     """What came in a few seconds. Its steps and samples are on the monotonic clock."""
 
-    offset: int  # From that clock to Unix time.
+    offset: Time  # From that clock to Unix time.
     steps: list[Batch] = []
     samples: list[bytes] = []  # Each is packed `Samples`, as the job's watcher sent it.
     tracks: list[Track] = []
@@ -92,7 +97,7 @@ class Thinned(Struct, tag="thinned"):
     columns: list[str]
     # Steps of about one length: the first's and the last's number, their count, the first's start and the last's end,
     # and then sums of their lengths and of each column.
-    rows: list[tuple[int, int, int, int, int, int, list[float]]]
+    rows: list[tuple[StepNumber, StepNumber, StepNumber, Time, Time, Whole, list[float]]]
     samples: Samples
     tracks: list[Track]
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from profiler_daemon.jobs import STEP_DETAILS, STEPPING_THREAD, XLA_DETAILS
 from profiler_daemon.journal import chunks
-from profiler_daemon.journal.chunks import Batch, Frame, Recent, Samples, Thinned, Track
+from profiler_daemon.journal.chunks import MOST_STEPS, Batch, Frame, Recent, Samples, Thinned, Track
+from profiler_daemon.records import FOREVER
 
 COLUMNS = (*STEP_DETAILS, *XLA_DETAILS)
 PRIVATE_BYTES = "process_private_bytes"
@@ -38,7 +39,7 @@ class Row:
         ]
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
-        self.count, self.dur = own + theirs, self.dur + other.dur
+        self.count, self.dur = min(own + theirs, MOST_STEPS), min(self.dur + other.dur, FOREVER - 1)
         for cell, count in other.cells.items():
             self.cells[cell] = self.cells.get(cell, 0) + count
 
@@ -72,6 +73,8 @@ class Stretch:
             for row in rows:
                 known = dict(zip(chunk.columns, row.sums, strict=False))
                 row.sums = [known.get(name, math.nan) for name in COLUMNS]
+        for row in rows:
+            row.sums = row.sums[: len(COLUMNS)] + [math.nan] * (len(STEP_DETAILS) - len(row.sums))
         for index, node, state, role, count in chunk.samples.rows:
             rows[index].cells[nodes[node], state, role] = count
         self.rows += [row for row in rows if row.count > 0]
@@ -99,11 +102,8 @@ class Stretch:
 
     def _add_nodes(self, samples: Samples) -> list[int]:
         """Our node for each of theirs, and last, for -1."""
-        frames, nodes, found = (
-            [self.frames.setdefault(each, len(self.frames)) for each in samples.frames],
-            self.nodes,
-            list[int](),
-        )
+        frames = [self.frames.setdefault(each, len(self.frames)) for each in samples.frames]
+        nodes, found = self.nodes, list[int]()
         for parent, frame in samples.nodes:
             found.append(nodes.setdefault((found[parent] if parent >= 0 else -1, frames[frame]), len(nodes)))
         return [*found, -1]
@@ -133,10 +133,13 @@ class Stretch:
 
 
 def _rows_of(batch: Batch, offset: int) -> list[Row]:
-    starts, ends, numbers = array("q", batch.start), array("q", batch.end), map(int, array("d", batch.value))
+    """Raises ValueError."""
+    starts, ends, numbers = array("q", batch.start), array("q", batch.end), array("d", batch.value)
     names = COLUMNS if batch.details.keys() - set(STEP_DETAILS) else STEP_DETAILS
     columns = [array("d", batch.details[name]) if name in batch.details else [math.nan] * len(starts) for name in names]
-    return [
-        Row(number, number, 1, start + offset, end + offset, end - start, sums)
-        for number, start, end, *sums in zip(numbers, starts, ends, *columns, strict=True)
-    ]
+    rows = []
+    for number, start, end, *sums in zip(numbers, starts, ends, *columns, strict=True):
+        if not (0 <= number <= MOST_STEPS and 0 <= start + offset <= end + offset < FOREVER):
+            raise ValueError("a step's number or times are impossible")
+        rows.append(Row(int(number), int(number), 1, start + offset, end + offset, end - start, sums))
+    return rows

@@ -11,6 +11,7 @@ from profiler_daemon.jobs import STEP_DETAILS
 from profiler_daemon.journal.chunks import Recent, Samples, Thinned, Track
 from profiler_daemon.journal.stretch import COLUMNS, Cell, Row, Stretch
 
+CLASSES_PER_DOUBLING = 4  # Of a step's length. Each is 19% longer than the one before.
 _NEAR = 8  # Steps. Slow ones that are no further apart are one stretch.
 _SLOW = 1.2  # Of the median.
 _MOST_APART, _MOST_CELLS, _MOST_POINTS, _MOST_TRACKS = 24, 300, 24, 200
@@ -18,8 +19,7 @@ _PROFILED = STEP_DETAILS.index("profiled")
 
 
 def length_class(nanoseconds: float) -> int:
-    """Each is 19% longer than the one before."""
-    return int(4 * math.log2(max(nanoseconds, 1)))
+    return int(CLASSES_PER_DOUBLING * math.log2(max(nanoseconds, 1)))
 
 
 def _kind(row: Row) -> tuple[int, bool, bool]:

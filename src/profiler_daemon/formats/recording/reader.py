@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
+from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.recording.model import Gap, Points, Recording, Segment, Series, Spans, Thread
-from profiler_daemon.formats.recording.sample_columns import DamageError, Sorter, column_of
+from profiler_daemon.formats.recording.sample_columns import DamageError, Sorter, column_of, measures_of
 from profiler_daemon.formats.source import Source
 
 _MOST_DETAILS = 64
@@ -160,19 +160,23 @@ class _SegmentBuilder:
                 key = (spans.series, spans.pid, spans.value is not None, spans.track, tuple(spans.names))
                 groups.setdefault(key, []).append(spans)
         for (series, pid, has_values, track, names), batches in groups.items():
-            starts, ends = ((self._gather(batches, name, "<i8") - origin).astype(float) for name in ("start", "end"))
-            values = self._gather(batches, "value", "<f8") if has_values else None
+            starts = _times([(each.start, each.rows) for each in batches], origin)
+            ends = _times([(each.end, each.rows) for each in batches], origin)
+            values = _measures([(each.value, each.rows) for each in batches]) if has_values else None
             details = {
-                name: np.concatenate(
-                    [column_of(each.details.get(name, math.nan), "<f8", each.rows) for each in batches]
-                )
+                name: _measures([(each.details.get(name), each.rows) for each in batches])
                 for name in list(dict.fromkeys(name for each in batches for name in each.details))[:_MOST_DETAILS]
             }
             whose = batches[-1].rank, batches[-1].job_id, batches[-1].master_port
             yield Spans(self._series[series], pid, starts, ends, values, details, track, list(names), *whose)
 
-    def _gather(self, batches: list[wire.Spans], name: str, dtype: str) -> npt.NDArray[Any]:
-        return np.concatenate([column_of(getattr(each, name), dtype, each.rows) for each in batches])
+
+def _times(columns: list[tuple[bytes, int]], origin: int) -> Floats:
+    return (np.concatenate([column_of(column, "<i8", rows) for column, rows in columns]) - origin).astype(float)
+
+
+def _measures(columns: list[tuple[bytes | float | None, int]]) -> Floats:
+    return np.concatenate([measures_of(math.nan if column is None else column, rows) for column, rows in columns])
 
 
 def _join(first: Points, second: Points) -> Points:

@@ -29,6 +29,12 @@ def column_of(column: bytes | float, dtype: str, rows: int) -> npt.NDArray[Any]:
     return np.frombuffer(column, dtype)
 
 
+def measures_of(column: bytes | float, rows: int) -> Floats:
+    """NaN stands for a value that no measurement can have."""
+    values = column_of(column, "<f8", rows)
+    return np.where(np.abs(values) <= _LARGEST, values, np.nan)
+
+
 def _check_length(column: bytes, dtype: str, rows: int) -> None:
     if len(column) != rows * np.dtype(dtype).itemsize:
         raise DamageError(f"a column of {len(column)} bytes is to hold {rows} rows")
