@@ -29,10 +29,13 @@ def read_profile(source: Source) -> Profile:
         data += block
         if len(data) > MOST_BYTES:
             raise ProfilerError(f"{name} is past the 2 GB that protobuf can read. Profile fewer steps.")
+    damaged = ProfilerError(f"{name} is a damaged or cut XProf profile. Copy it again, or profile again.")
     try:
         space.ParseFromString(bytes(data))
     except messages().DecodeError:
-        raise ProfilerError(f"{name} is a damaged or cut XProf profile. Copy it again, or profile again.") from None
+        raise damaged from None
+    if any(isinstance(plane.name, bytes) for plane in space.planes):  # So protobuf gives a name that is not UTF-8.
+        raise damaged
     if any(plane.name == OURS for plane in space.planes):
         raise ProfilerError(f"{name} is merged already. Open it as it is, or merge the profile that the job wrote.")
     stats = next((stats_of(plane, plane) for plane in space.planes if plane.name == ENVIRONMENT), {})
