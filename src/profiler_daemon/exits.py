@@ -1,8 +1,11 @@
-"""How a process that is not our child has ended."""
+"""How a process that is not our child has ended, and the words for any process's end."""
 
 import contextlib
 import fcntl
+import signal
 import struct
+
+from profiler_daemon import proc_stat
 
 _GET_INFO, _WITH_EXIT = 0xC040FF0B, 8  # PIDFD_GET_INFO and PIDFD_INFO_EXIT, from Linux 6.15.
 _INFO = struct.Struct("=Q52xi")
@@ -18,8 +21,18 @@ def wait_status(pidfd: int, pid: int) -> int | None:
 
 
 def zombie_status(pid: int) -> int | None:
-    with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
-        fields = file.read().rpartition(b") ")[2].split()
-        if fields[0] == b"Z" and fields[32] == b"1":  # Whoever may not see the status gets 0 in both fields.
-            return int(fields[49])
+    _, fields = proc_stat.read(pid)
+    with contextlib.suppress(IndexError):
+        # Whoever may not see the status gets 0 in its place, and in that of wchan.
+        if fields[proc_stat.STATE] == b"Z" and fields[proc_stat.WCHAN] == b"1":
+            return int(fields[proc_stat.EXIT_STATUS])
     return None
+
+
+def ended_by_signal(number: int | None) -> str:
+    name = signal.strsignal(number) if number is not None and 0 < number < signal.NSIG else None
+    return f"ended by signal {number}" + f" ({name})" * bool(name)
+
+
+def exited(status: int | None) -> str:
+    return "exited" if status is None else f"exited with status {status}"

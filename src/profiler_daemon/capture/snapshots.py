@@ -1,18 +1,11 @@
-"""Asking this host's daemon for snapshots and for its journal, and reading a Python that is not attached."""
+"""Asking this host's daemon for snapshots and for its journal."""
 
 import contextlib
-import os
-import socket
-import time
 from collections.abc import Iterator
 
+from profiler_daemon.capture.local_snapshot import read_snapshot
 from profiler_daemon.client.connection import COMMAND_PATIENCE, Connection, LostDaemonError, QuietDaemonError
-from profiler_daemon.client.stack_reader import HOW_TO_READ
 from profiler_daemon.records import Record
-from profiler_daemon.stacks import snapshot
-from profiler_daemon.stacks.daemon_link import packed
-from profiler_daemon.stacks.memory import UnreadableError
-from profiler_daemon.stacks.tree import Tree
 
 _DISK_PATIENCE = 60.0
 
@@ -40,20 +33,3 @@ def ask_snapshots(address: str | bytes, job: str | None = None, pid: int | None 
     for record in (each for each in found if not each["data"] and each["local_pid"]):
         record["data"] = read_snapshot(record["local_pid"])["data"]
     return found
-
-
-def read_snapshot(pid: int) -> Record:
-    """As the daemon's `snapshot` record."""
-    host, data, trouble = socket.gethostname(), b"", ""
-    try:
-        tree = Tree(pid, os.open(f"/proc/{pid}/mem", os.O_RDONLY), lambda _: None)
-        try:
-            data = packed({"processes": snapshot.take(tree, {}), "thread": pid})
-        finally:
-            for process in tree.processes.values():
-                process.close()
-    except (UnreadableError, OSError) as error:
-        reasons = {PermissionError: HOW_TO_READ, FileNotFoundError: "there is no such process."}
-        trouble = next((why for kind, why in reasons.items() if isinstance(error, kind)), str(error))
-    whose = {"key": f"{host}-{pid}", "host": host, "pid": pid, "job": None, "rank": None}
-    return {"type": "snapshot", **whose, "time": time.time_ns(), "data": data, "trouble": trouble}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from profiler_daemon import clock, jobs
+from profiler_daemon import clock, jobs, proc_stat
 from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.capture.plan import Rank
 from profiler_daemon.capture.request import DEFAULT_FOLDER
@@ -65,10 +65,9 @@ class Finder:
 
 def _started(pid: int) -> float:
     """When the process started, on the clock of time.monotonic."""
-    try:
-        ticks = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[19])
-    except (OSError, IndexError):
+    if not (fields := proc_stat.read(pid)[1]):
         return 0.0
+    ticks = int(fields[proc_stat.START_TICKS])
     return time.monotonic() - (time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
 
 

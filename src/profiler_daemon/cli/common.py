@@ -2,23 +2,42 @@
 
 import argparse
 import datetime
+import os
 import pwd
 import re
 import sys
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 from profiler_daemon import records, units
 from profiler_daemon.errors import printable
 from profiler_daemon.events import parse_events
 
 T = TypeVar("T")
+PARTLY_DONE = 3  # The exit status when only some files, processes or hosts gave a result.
+HOW_TO_ATTACH = "Call profiler_daemon.attach() in the job, or start it with `profiler-daemon run`."
 
 
 def say(message: str) -> None:
     """Progress, warnings and errors."""
-    sys.stderr.write("".join(f"{printable(line)}\n" for line in message.split("\n")))  # In one piece, from any thread.
+    write(sys.stderr, "".join(f"{printable(line)}\n" for line in message.split("\n")))
+
+
+def write(stream: TextIO | None, text: str) -> None:
+    """In one piece, from any thread. A reader that has gone must neither stop a capture nor change the exit status."""
+    if stream is None:  # It was closed when we started.
+        return
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError:
+        discard(stream)
+
+
+def discard(stream: TextIO) -> None:
+    """All that is written to it from now on. Python would otherwise fail to flush it, and exit with 120."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def user_name(uid: int) -> str:

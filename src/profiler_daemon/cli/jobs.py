@@ -7,7 +7,6 @@ import msgspec
 
 from profiler_daemon.capture.snapshots import ask_journal
 from profiler_daemon.cli import common
-from profiler_daemon.cli.stacks import NOT_ATTACHED
 from profiler_daemon.client.connection import service_path
 from profiler_daemon.errors import printable, warn
 from profiler_daemon.journal.chunks import Rank
@@ -34,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps({"jobs": list(map(_as_json, jobs))}, indent=2))
     elif not jobs:
-        common.say(f"The journal holds no job of yours. {NOT_ATTACHED}")
+        common.say(f"The journal holds no job of yours. {common.HOW_TO_ATTACH}")
     else:
         rows = [("JOB", "STARTED", "LASTED", "STEPS", "PIDS", "STATE"), *map(_as_row, jobs)]
         if any(map(_pods, jobs)):

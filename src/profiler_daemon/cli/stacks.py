@@ -1,28 +1,24 @@
 import argparse
 from concurrent.futures import ThreadPoolExecutor
 
-from profiler_daemon.capture.snapshots import ask_snapshots, read_snapshot
-from profiler_daemon.cli import common, fleet_hosts, target_flags
-from profiler_daemon.cli.stacks_output import show
+from profiler_daemon.capture.local_snapshot import read_snapshot
+from profiler_daemon.capture.snapshots import ask_snapshots
+from profiler_daemon.cli import common, fleet_hosts, fleet_stacks, stacks_output, target_flags
 from profiler_daemon.client.connection import NoDaemonError, service_path
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.fleet import messages
-from profiler_daemon.fleet.launch import Launcher
 from profiler_daemon.records import Record
-
-NOT_ATTACHED = "Call profiler_daemon.attach() in the job, or start it with `profiler-daemon run`."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     target_flags.add(parser)
-    parser.add_argument("--json", action="store_true", help="print the findings and the groups of stacks as JSON")
+    stacks_output.add_json(parser)
     fleet_hosts.add_timeout(parser)
     common.add_socket(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if launcher := target_flags.pod_launcher(arguments):
-        return show_remote(arguments, launcher)
+        return fleet_stacks.show_remote(arguments, launcher)
     address = service_path(arguments.socket)
     with ThreadPoolExecutor(32) as pool:
         if arguments.pid:
@@ -35,9 +31,9 @@ def run(arguments: argparse.Namespace) -> int:
     if not found:
         which = f' with the id "{arguments.job}"' if arguments.job else ""
         raise ProfilerError(
-            f"no running job of yours{which} is attached. For one that has ended, see `jobs`. {NOT_ATTACHED}"
+            f"no running job of yours{which} is attached. For one that has ended, see `jobs`. {common.HOW_TO_ATTACH}"
         )
-    return show(found, arguments.json)
+    return stacks_output.show(found, arguments.json)
 
 
 def _of_pid(address: str, pid: int) -> list[Record]:
@@ -45,8 +41,3 @@ def _of_pid(address: str, pid: int) -> list[Record]:
         return ask_snapshots(address, pid=pid) or [read_snapshot(pid)]
     except NoDaemonError:
         return [read_snapshot(pid)]
-
-
-def show_remote(arguments: argparse.Namespace, launcher: Launcher) -> int:
-    found, failures = fleet_hosts.ask_all(arguments, launcher, messages.Question("stacks"))
-    return show(found, arguments.json) or 3 * bool(failures)

@@ -1,9 +1,11 @@
 """Printing snapshots, for `stacks` and `fleet stacks`."""
 
+import argparse
 import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from profiler_daemon.cli import common
 from profiler_daemon.errors import ProfilerError, printable
 from profiler_daemon.fleet.gather import POD_KEY
 from profiler_daemon.records import Record
@@ -12,6 +14,10 @@ if TYPE_CHECKING:
     from profiler_daemon.hangs.model import Snapshot
 
 _MOST_LISTED = 8
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the findings and the groups of stacks as JSON")
 
 
 def show(found: Sequence[Record], as_json: bool) -> int:
@@ -29,7 +35,7 @@ def show(found: Sequence[Record], as_json: bool) -> int:
         print(json.dumps(view.as_json()) if as_json else view.as_text())
     else:
         _show_pods(snapshots, pods, as_json)
-    return 0 if read == len(snapshots) else 3
+    return 0 if read == len(snapshots) else common.PARTLY_DONE
 
 
 def _show_pods(snapshots: Iterable["Snapshot"], pods: dict[str, str], as_json: bool) -> None:

@@ -2,10 +2,10 @@
 
 import os
 import re
-import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from profiler_daemon import exits
 from profiler_daemon.hangs.model import Process, Snapshot, Thread
 from profiler_daemon.places import Place, is_library, is_saving
 from profiler_daemon.units import MINUTE, SECOND, rough_duration
@@ -162,7 +162,7 @@ def _stuck_child(rank: Snapshot, at: str) -> Activity | None:
         return Activity(f"{doing}, pid {child.pid}, which is stopped", advice=f"Run `{_resume(rank, child.pid)}`.")
     timeout = "Find out why it died, and give the wait a timeout."
     if child := next((each for each in children if each.status), None):
-        return Activity(f"{doing}, pid {child.pid}, which {ending(child.status or 0)}", advice=timeout)
+        return Activity(f"{doing}, pid {child.pid}, which {_ending(child.status or 0)}", advice=timeout)
     # One that is idle waits in a library's loop, with none of the user's code on its stack.
     for child, main in ((each, each.threads[0]) for each in children if each.threads):
         if place := main.own_place:
@@ -180,7 +180,7 @@ def _stuck_child(rank: Snapshot, at: str) -> Activity | None:
     return None
 
 
-def ending(status: int) -> str:
-    if os.WIFSIGNALED(status):
-        return f"was ended by signal {os.WTERMSIG(status)} ({signal.strsignal(os.WTERMSIG(status))})"
-    return f"exited with status {os.WEXITSTATUS(status)}"
+def _ending(wait_status: int) -> str:
+    if os.WIFSIGNALED(wait_status):
+        return f"was {exits.ended_by_signal(os.WTERMSIG(wait_status))}"
+    return exits.exited(os.WEXITSTATUS(wait_status))

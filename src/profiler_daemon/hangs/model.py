@@ -1,9 +1,10 @@
 """One rank at one time: its threads, its children and its collectives. Times are nanoseconds."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from profiler_daemon import packing
 from profiler_daemon.jobs import OWN_THREADS
@@ -55,7 +56,7 @@ class Process(Struct, gc=False):
     name: str = ""
     is_stopped: bool = False
     busy: float = 0  # Cores.
-    status: int | None = None  # A zombie's, as waitpid gives it.
+    status: Annotated[int, Meta(ge=0, lt=1 << 31)] | None = None  # A zombie's, as waitpid gives it.
     was_forked_with_threads: bool = False
     threads: list[Thread] = []
     unread: str = ""  # Why a Python has no threads here.

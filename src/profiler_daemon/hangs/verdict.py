@@ -14,6 +14,8 @@ _MOST_RANGES = 6
 _ALL_RANKS = "Every rank must call the same collectives in the same order."
 _NETWORK = "Look at the network and the GPUs: `dmesg` for Xid errors, and NCCL_DEBUG=INFO."
 
+_ByRank = dict[int, tuple[Snapshot, Activity]]
+
 
 @dataclass
 class Verdict:
@@ -47,6 +49,15 @@ def _verb(ranks: Sequence[int], one: str, several: str) -> str:
 
 def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
+
+
+def _own_place(rank: int | None, by_rank: _ByRank) -> list[Place]:
+    """Where its stepping thread is. Empty if only its collectives are known, or it is at work."""
+    return by_rank[rank][1].places[-1:] if rank is not None and rank in by_rank else []
+
+
+def _at(places: list[Place]) -> str:
+    return "".join(f", at {place}" for place in places)
 
 
 def judge(job: Sequence[Snapshot]) -> Verdict:
@@ -107,7 +118,7 @@ def _of_ranks(seen: list[tuple[Snapshot, Activity]], waits: Waits) -> Verdict:
     return _of_none(by_rank, waits)
 
 
-def _of_causes(causes: list[int], by_rank: dict[int, tuple[Snapshot, Activity]], waits: Waits) -> Verdict:
+def _of_causes(causes: list[int], by_rank: _ByRank, waits: Waits) -> Verdict:
     kinds: dict[str, list[int]] = {}
     for rank in (each for each in causes if each in by_rank):
         kinds.setdefault(by_rank[rank][1].doing, []).append(rank)
@@ -125,11 +136,11 @@ def _of_causes(causes: list[int], by_rank: dict[int, tuple[Snapshot, Activity]],
     waiters = sorted((by_rank.keys() | waits.stuck) - set(causes))
     if wait := next(iter(waits.direct), waits.common):
         direct = [each for each in wait.waiters if each not in causes] or waiters
-        at = f", at {by_rank[direct[0]][1].places[-1]}" if direct and direct[0] in by_rank else ""
+        at = _at(_own_place(direct[0], by_rank)) if direct else ""
         verdict.evidence += [_sentence(f"{_verb(direct, 'waits', 'wait')} for {them} in {wait}{at}")] if direct else []
         if rest := sorted(set(waiters) - set(direct)):
             verdict.evidence.append(_sentence(f"{_verb(rest, 'is', 'are')} stuck too"))
-    elif waiters:
+    elif waiters := [each for each in waiters if each in by_rank]:
         so = f", and so {'does' if len(waiters) == 2 else 'do'} {named(waiters[1:])}" if waiters[1:] else ""
         verdict.evidence.append(_sentence(f"{named(waiters[:1])} {by_rank[waiters[0]][1].doing}{so}"))
     if waiters and kinds and not by_rank[next(iter(kinds.values()))[0]][1].is_stopped:
@@ -137,13 +148,12 @@ def _of_causes(causes: list[int], by_rank: dict[int, tuple[Snapshot, Activity]],
     return verdict
 
 
-def _of_calls(title: str, calls: list[Wait], by_rank: dict[int, tuple[Snapshot, Activity]]) -> Verdict:
+def _of_calls(title: str, calls: list[Wait], by_rank: _ByRank) -> Verdict:
     verdict = Verdict(True, title, advice=_ALL_RANKS)
     has_sizes = len({each.call.operation for each in calls}) == 1 and not calls[0].awaited
     for each in sorted(calls, key=lambda each: len(each.waiters))[:4]:
-        places = by_rank[each.waiters[0]][1].places[-1:] if each.waiters[0] in by_rank else []
-        sizes, at = f" on sizes {each.call.sizes}" * has_sizes, "".join(f", at {place}" for place in places)
-        verdict.evidence.append(_sentence(f"{_verb(each.waiters, 'is', 'are')} in {each}{sizes}{at}"))
+        places, sizes = _own_place(each.waiters[0], by_rank), f" on sizes {each.call.sizes}" * has_sizes
+        verdict.evidence.append(_sentence(f"{_verb(each.waiters, 'is', 'are')} in {each}{sizes}{_at(places)}"))
         verdict.places += places
     most = max(len(each.waiters) for each in calls)
     verdict.ranks = sorted({rank for each in calls if len(each.waiters) < most for rank in each.waiters})
@@ -151,13 +161,11 @@ def _of_calls(title: str, calls: list[Wait], by_rank: dict[int, tuple[Snapshot, 
     return verdict
 
 
-def _of_none(by_rank: dict[int, tuple[Snapshot, Activity]], waits: Waits) -> Verdict:
+def _of_none(by_rank: _ByRank, waits: Waits) -> Verdict:
     """Every rank that is here waits."""
-    places = [activity.places[-1] for _, activity in list(by_rank.values())[:1]]
+    places = _own_place(next(iter(by_rank), None), by_rank)
     if waits.common:
-        title = f"{_verb(waits.common.waiters, 'waits', 'wait')} in {waits.common}" + "".join(
-            f", at {each}" for each in places
-        )
+        title = f"{_verb(waits.common.waiters, 'waits', 'wait')} in {waits.common}{_at(places)}"
     elif by_rank:
         title = f"every rank here {next(iter(by_rank.values()))[1].doing}"
     else:

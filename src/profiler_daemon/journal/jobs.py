@@ -1,9 +1,9 @@
 """From the journal's processes to jobs."""
 
 import datetime
-import signal
 from collections.abc import Iterable
 
+from profiler_daemon import exits
 from profiler_daemon.journal.chunks import Ended, Rank
 from profiler_daemon.records import Record
 
@@ -46,7 +46,7 @@ def how_it_ended(ended: Ended) -> str:
     if ended.how == "out_of_memory":
         return "killed for want of memory"
     if ended.how == "signal":
-        return f"ended by signal {ended.status} ({signal.strsignal(min(max(ended.status or 0, 1), signal.NSIG - 1))})"
+        return exits.ended_by_signal(ended.status)
     if ended.how == "exit":
-        return "exited" + ("" if ended.status is None else f" with status {ended.status}")
+        return exits.exited(ended.status)
     return "ended, in a way that is not known"

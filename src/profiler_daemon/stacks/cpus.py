@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 
+from profiler_daemon import proc_stat
 from profiler_daemon.records import Record
 
 
@@ -14,8 +15,8 @@ class Cpus:
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
         self._usable = os.sched_getaffinity(0)  # The kernel has cut it to the cgroup's cpuset.
-        with contextlib.suppress(OSError, ValueError), open(f"/proc/{job}/stat", "rb") as file:
-            own |= os.sched_getaffinity(int(file.read().rpartition(b") ")[2].split()[1]))
+        with contextlib.suppress(OSError, IndexError):
+            own |= os.sched_getaffinity(int(proc_stat.read(job)[1][proc_stat.PARENT]))
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, own)
         self._before, self._idle = _times(), dict[int, float]()

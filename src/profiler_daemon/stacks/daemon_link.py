@@ -16,6 +16,7 @@ _PATIENCE = 2.0
 
 
 def packed(value: object) -> bytes:
+    """As `packing.pack`. That needs msgspec, which the Python of a job under `run` may lack."""
     return zlib.compress(msgpack.packb(value, unicode_errors="replace"), 1)
 
 

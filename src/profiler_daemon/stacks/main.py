@@ -1,25 +1,19 @@
-"""The reader's process. client/stack_reader.py starts it, and stacks/messages.py has what they say to each other."""
+"""A capture's reader. client/stack_reader.py starts it, and stacks/messages.py has what they say to each other."""
 
 import contextlib
-import ctypes
-import gc
 import os
-import resource
 import select
-import signal
 import socket
-import struct
 from typing import Any
 
 from profiler_daemon import clock, records
 from profiler_daemon.records import Record
 from profiler_daemon.stacks import messages
 from profiler_daemon.stacks.memory import UnreadableError
+from profiler_daemon.stacks.own_process import prepare, take_answer
 from profiler_daemon.stacks.sampler import Sampler
 from profiler_daemon.stacks.tree import Tree
-from profiler_daemon.units import MICROSECOND, SECOND
-
-_SCHED_SETATTR, _SLICE = {"x86_64": 314, "aarch64": 274}, 300 * MICROSECOND
+from profiler_daemon.units import SECOND
 
 
 def main(starter: int, pid: int, control_fd: int, memory_fd: int, output_fd: int) -> None:
@@ -35,39 +29,6 @@ def main(starter: int, pid: int, control_fd: int, memory_fd: int, output_fd: int
             return
         prepare()
         reader.serve(tree)
-
-
-def prepare() -> None:
-    """Any reader's own process."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    # Slurm sends a job's signal, such as a warning of its time limit, to every process. A reader ends with its job.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
-        signal.signal(number, signal.SIG_IGN)
-    gc.freeze()
-    _wake_promptly()
-
-
-def obey_job(tree: Tree, names: dict[tuple[int, int], str], message: list[Any], fd: int | None) -> None:
-    """The answers to what any reader asks."""
-    kind, *values = message
-    if kind == "memory" and fd is not None:
-        tree.add(values[0], fd)
-    elif kind == "memory":
-        tree.unread[values[0]] = values[1]
-    elif kind == "names":
-        names |= {(values[0], tid): name for tid, name in values[1]}
-
-
-def _wake_promptly() -> None:
-    """With no CPU spare, it would get one when the job sleeps, and so see too much of that.
-
-    From Linux 6.12, a task that asks for short slices may preempt others. It gets no more CPU time for it.
-    """
-    if number := _SCHED_SETATTR.get(os.uname().machine):
-        policy, nice = os.sched_getscheduler(0), os.getpriority(os.PRIO_PROCESS, 0)
-        attributes = struct.pack("=IIQiIQQQ", 48, policy, 0, nice, 0, _SLICE, 0, 0)
-        ctypes.CDLL(None).syscall(number, 0, attributes, 0)
 
 
 class _Reader:
@@ -120,4 +81,4 @@ class _Reader:
         elif kind == "stop":
             self._is_over = True
         else:
-            obey_job(tree, self._sampler.names if self._sampler else {}, message, fd)
+            take_answer(tree, self._sampler.names if self._sampler else {}, message, fd)

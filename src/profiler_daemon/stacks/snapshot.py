@@ -6,7 +6,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from profiler_daemon import clock, exits
+from profiler_daemon import clock, exits, proc_stat
+from profiler_daemon.proc_stat import FLAGS, PARENT, START_TICKS, STATE, SYSTEM_TICKS, USER_TICKS
 from profiler_daemon.records import STACK_STATES, Record
 from profiler_daemon.stacks import waits
 from profiler_daemon.stacks.interpreter import Stack
@@ -40,7 +41,7 @@ def take(tree: Tree, names: dict[tuple[int, int], str], wait: Callable[[float], 
     start = clock.now()
     tree.look(start)
     pids = [tree.root, *list(tree.descendants())[:MOST_PROCESSES]]
-    before = {pid: _stat(pid) for pid in pids}
+    before = {pid: proc_stat.read(pid) for pid in pids}
     seen: dict[Thread, list[Sample]] = {}
     for _ in range(ROUNDS):
         for process in list(tree.processes.values()):
@@ -50,18 +51,18 @@ def take(tree: Tree, names: dict[tuple[int, int], str], wait: Callable[[float], 
             break
     ticks = (clock.now() - start) / SECOND * os.sysconf("SC_CLK_TCK")
     found = []
-    for pid, (name, now) in ((pid, _stat(pid)) for pid in pids):
+    for pid, (name, now) in ((pid, proc_stat.read(pid)) for pid in pids):
         if now and (then := before[pid][1]):
             python = tree.processes.get(pid)
-            used = sum(int(now[each]) - int(then[each]) for each in (11, 12))
+            used = sum(int(now[each]) - int(then[each]) for each in (USER_TICKS, SYSTEM_TICKS))
             found.append(
                 {
                     "pid": pid,
-                    "parent": int(now[1]),
+                    "parent": int(now[PARENT]),
                     "name": name,
-                    "is_stopped": now[0] in b"Tt",
+                    "is_stopped": now[STATE] in b"Tt",
                     "busy": round(used / ticks, 2),
-                    "status": exits.zombie_status(pid) if now[0] == b"Z" else None,
+                    "status": exits.zombie_status(pid) if now[STATE] == b"Z" else None,
                     "was_forked_with_threads": pid != tree.root and _was_forked_with_threads(now),
                     "threads": list(_threads(python, seen, names)) if python else [],
                     "unread": tree.unread.get(pid, ""),
@@ -103,20 +104,11 @@ def _threads(
                 yield {"tid": state.native_id, "frames": stack, "state": "other"}
 
 
-def _stat(pid: int | str) -> tuple[str, list[bytes]]:
-    """Its name, and the fields after that. There are none once it has gone."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-        name, _, fields = file.read().partition(b" (")[2].rpartition(b") ")
-        return name.decode(errors="replace"), fields.split()
-    return "", []
-
-
 def _was_forked_with_threads(child: list[bytes]) -> bool:
     """Whether its parent had threads besides ours when it forked. OpenMP's do not survive that."""
     with contextlib.suppress(OSError, IndexError):
-        parent = int(child[1])
-        threads = (_stat(f"{parent}/task/{tid}")[1] for tid in os.listdir(f"/proc/{parent}/task")[:64])
-        return (
-            bool(int(child[6]) & _FORKED_WITHOUT_EXEC) and sum(int(each[19]) <= int(child[19]) for each in threads) > 2
-        )
+        parent = int(child[PARENT])
+        threads = (proc_stat.read(f"{parent}/task/{tid}")[1] for tid in os.listdir(f"/proc/{parent}/task")[:64])
+        older = sum(int(each[START_TICKS]) <= int(child[START_TICKS]) for each in threads if each)
+        return bool(int(child[FLAGS]) & _FORKED_WITHOUT_EXEC) and older > 2
     return False

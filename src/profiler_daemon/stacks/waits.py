@@ -10,9 +10,7 @@ from profiler_daemon.records import STACK_STATES
 from profiler_daemon.stacks.layouts import GIL_SIZE
 from profiler_daemon.stacks.memory import Memory, TornError
 
-RUNNING, GIL, LOCK, OTHER, DISK, STOPPED = map(
-    STACK_STATES.index, ("running", "gil", "lock", "other", "disk", "stopped")
-)
+RUNNING, GIL, OTHER, DISK, STOPPED = map(STACK_STATES.index, ("running", "gil", "other", "disk", "stopped"))
 # By the kernel function that it sleeps in.
 _SLEEPS = {
     "lock": "futex",

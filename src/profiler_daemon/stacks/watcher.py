@@ -19,8 +19,8 @@ from profiler_daemon.stacks import messages, snapshot, waits
 from profiler_daemon.stacks.batch import Batch, StackTree
 from profiler_daemon.stacks.daemon_link import PART, DaemonLink, packed
 from profiler_daemon.stacks.interpreter import Stack
-from profiler_daemon.stacks.main import obey_job, prepare
 from profiler_daemon.stacks.memory import UnreadableError
+from profiler_daemon.stacks.own_process import prepare, take_answer
 from profiler_daemon.stacks.sampler import SELDOM, Sampler
 from profiler_daemon.stacks.tree import Tree
 from profiler_daemon.units import SECOND
@@ -103,7 +103,7 @@ class _Watcher:
         elif kind == "stop":
             self._has_job = False
         else:
-            obey_job(self._tree, self._sampler.names, message, fd)
+            take_answer(self._tree, self._sampler.names, message, fd)
 
     def _send_samples(self) -> None:
         batch = self._sampler.take_batch()
