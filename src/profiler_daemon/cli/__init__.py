@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from profiler_daemon import __version__
-from profiler_daemon.cli.common import say
+from profiler_daemon.cli.common import discard, say
 from profiler_daemon.errors import ProfilerError, describe
 
 COMMANDS = {
@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.run(arguments) or 0
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
         return 0
     except (ProfilerError, OSError) as error:
         say(describe(error))

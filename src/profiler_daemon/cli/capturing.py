@@ -1,6 +1,7 @@
 """What `trace`, `fleet trace` and `run` share: the profiler's flags, and printing each process's outcome."""
 
 import argparse
+import sys
 from collections.abc import Iterable
 
 from profiler_daemon import jobs
@@ -88,7 +89,7 @@ def tell(outcome: Outcome, print_path: bool, host: str = "") -> None:
     if outcome.pause_ms is not None:
         common.say(f"{label}: done. The job paused for {outcome.pause_ms:.0f} ms.")
     if print_path:
-        print(outcome.file, flush=True)
+        common.write(sys.stdout, f"{outcome.file}\n")
 
 
 def summarize(arguments: argparse.Namespace, outcomes: Iterable[Outcome]) -> None:

@@ -33,7 +33,7 @@ class Child:
                 self._pid = os.fork()
                 if not self._pid:
                     ours.close()
-                    _become(command, environment, self._mask, ignores_children, theirs)
+                    _run_in_child(command, environment, self._mask, ignores_children, theirs)
             self._relay = Relay(inbox, self._pid, command)
             try:
                 ours.send(b"\0")  # The witnesses are there, so it may start.
@@ -72,7 +72,7 @@ class Child:
         return True
 
 
-def _become(
+def _run_in_child(
     command: Sequence[str],
     environment: Mapping[str, str],
     mask: Iterable[int],

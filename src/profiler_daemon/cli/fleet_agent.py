@@ -119,7 +119,7 @@ class Agent:
                 self._send(messages.Beat("capturing" if self._folder else "ready"))
 
     def _survey(self) -> None:
-        self._host = host = self._host or HostCapture(self._address, _ignore)
+        self._host = host = self._host or HostCapture(self._address, lambda _: None)
         try:
             host.find_job(self._ask.job or None)
         except NoJobError as error:
@@ -171,7 +171,3 @@ class Agent:
             while data := file.read(messages.CHUNK):
                 self._send(messages.Chunk(zlib.compress(data, int(header.ending.endswith(".json")))))
         path.unlink()
-
-
-def _ignore(_: str) -> None:
-    pass

@@ -90,4 +90,4 @@ def _tell(arguments: argparse.Namespace, request: CaptureRequest, found: Record)
     elif files:
         print("\n".join(files), flush=True)
         capturing.summarize_files(arguments, files)
-    return 1 if not done else 3 if failed or missed or len(done) < len(targets) else 0
+    return 1 if not done else common.PARTLY_DONE if failed or missed or len(done) < len(targets) else 0

@@ -39,4 +39,4 @@ def show(result: "Result", arguments: argparse.Namespace) -> int:
         result.write_html(arguments.html)
         common.say(f"Wrote {arguments.html}")
     sys.stdout.writelines(result.json_pieces() if arguments.json else [str(result), "\n"])
-    return 3 if result.unread else 0
+    return common.PARTLY_DONE if result.unread else 0

@@ -2,7 +2,6 @@ import argparse
 import json
 import os
 import signal
-import sys
 import tempfile
 import threading
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 import msgpack
 
 import profiler_daemon
+from profiler_daemon import exits
 from profiler_daemon.capture import folders, no_capture, run_folder
 from profiler_daemon.capture.outcome import Outcome
 from profiler_daemon.capture.request import DURATION, CaptureRequest
@@ -22,6 +22,7 @@ from profiler_daemon.client.hook import planned
 from profiler_daemon.records import FOREVER, SOCKET_VARIABLE
 
 _SKIP = _STEPS = 5
+_UNANNOUNCED = (signal.SIGINT, signal.SIGPIPE)  # As in a shell.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -81,6 +82,8 @@ def run(arguments: argparse.Namespace) -> int:
         status = child.wait()
         collector.finish(status)
     capturing.summarize(arguments, collector.outcomes)
+    if status < 0 and -status not in _UNANNOUNCED:
+        common.say(f"The command was {exits.ended_by_signal(-status)}.")
     return end_like(status)
 
 
@@ -138,12 +141,13 @@ class _Collector(threading.Thread):
         self.join()
         how = "it was killed, left by os._exit, or outlived the command"
         if status < 0:
-            how = f"the command was ended by a signal ({signal.strsignal(-status)})"
+            how = "the command was ended by a signal"
         for progress in sorted(self._spool.glob(f"*/{planned.PROGRESS}")):
             if progress.with_name(planned.RESULT) not in self._seen:
                 self._tell(run_folder.unfinished(progress, how))
         if (unsupported := self._spool / planned.UNSUPPORTED).exists():
             common.say(f"No ops were captured: {unsupported.read_text()}")
+        elif not self.outcomes and status < 0:
+            common.say(f"Nothing was captured: {how}, before any capture began.")
         elif not self.outcomes:
             common.say(no_capture.why(self._spool, self._request, self._arguments.step))
-        sys.stdout.flush()

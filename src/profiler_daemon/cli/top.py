@@ -39,18 +39,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    with contextlib.closing(_Board(arguments)) as board:
+    with contextlib.closing(_Subscriptions(arguments)) as shown:
         if arguments.once or not console.is_terminal:
             time.sleep(arguments.interval / SECOND + 0.2)
-            board.update()
+            shown.update()
             console.width = console.width if console.is_terminal else 200
-            console.print(top_view.frame(board.host, board.jobs, board.status, None, console.width))
+            console.print(top_view.frame(shown.host, shown.jobs, shown.status, None, console.width))
             return
         screen = Screen(console=console, screen=True, auto_refresh=False)
         with _keyboard() as keys, screen, contextlib.suppress(KeyboardInterrupt):
             while True:
-                board.update()
-                frame = top_view.frame(board.host, board.jobs, board.status, console.height, console.width)
+                shown.update()
+                frame = top_view.frame(shown.host, shown.jobs, shown.status, console.height, console.width)
                 screen.update(frame, refresh=True)
                 pressed = select.select(keys, [], [], arguments.interval / SECOND)[0]
                 if pressed and os.read(keys[0], 64).lower() in (b"q", b"\x1b", b""):
@@ -70,8 +70,8 @@ def _keyboard() -> Iterator[list[int]]:
         termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-class _Board:
-    """One subscription to the host, and one to each job that is shown."""
+class _Subscriptions:
+    """One to the host, and one to each job that is shown."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.jobs: dict[int, Live] = {}

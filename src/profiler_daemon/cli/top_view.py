@@ -72,7 +72,7 @@ def _host_lines(host: Live) -> list[Text]:
     ]
     lines = {
         printable(str(host.connection.hello.get("host")))[:40]: "",
-        "CPU": f"{', '.join(cpu)}",
+        "CPU": ", ".join(cpu),
         "Stalled": ", ".join(pressure),
         "Memory": "{} available of {}".format(*memory),
         "I/O": "disk {}/s read, {}/s written; network {}/s in, {}/s out".format(*flows),

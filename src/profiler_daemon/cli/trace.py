@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         capturing.summarize(arguments, outcomes)
     done = sum(outcome.file is not None for outcome in outcomes)
-    return 0 if done == len(outcomes) else 3 if done else 1
+    return 0 if done == len(outcomes) else common.PARTLY_DONE if done else 1
 
 
 def _find(arguments: argparse.Namespace, capture: HostCapture) -> list[Outcome]:
