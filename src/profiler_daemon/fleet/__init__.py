@@ -1,1 +1,1 @@
-"""Many hosts: queries to Prometheus, and captures through Slurm or ssh."""
+"""Many hosts: queries to Prometheus, and captures through Slurm, ssh or kubectl."""

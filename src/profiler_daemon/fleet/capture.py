@@ -176,13 +176,17 @@ class Capture:
             session.end("interrupted", "the command was interrupted.")
             if session.heard == session.began:  # No agent is there to see its stdin end.
                 session.signal(signal.SIGTERM)
-        for number in (signal.SIGTERM, signal.SIGKILL, None):
-            deadline = time.monotonic() + _GRACE
-            with contextlib.suppress(KeyboardInterrupt):  # A second Ctrl-C only hurries this on.
-                while any(session.is_running() for session in self.sessions) and time.monotonic() < deadline:
-                    time.sleep(0.02)
-            for session in self.sessions if number else ():
-                session.signal(number or signal.SIGKILL)
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            self._wait_for_launchers()
+            for session in self.sessions:
+                session.signal(number)
+        self._wait_for_launchers()
+
+    def _wait_for_launchers(self) -> None:
+        deadline = time.monotonic() + _GRACE
+        with contextlib.suppress(KeyboardInterrupt):  # A second Ctrl-C only hurries this on.
+            while any(session.is_running() for session in self.sessions) and time.monotonic() < deadline:
+                time.sleep(0.02)
 
 
 def _has_files(session: HostSession) -> bool:

@@ -19,7 +19,6 @@ from profiler_daemon.records import Record
 from profiler_daemon.units import SECOND, format_duration
 
 POD_KEY = "reached_in"  # Of a record that came through kubectl: its pod's NAMESPACE/NAME.
-_TOO_OLD = "it sent something unexpected. Install the same version of profiler-daemon on every host."
 
 
 class Answer(NamedTuple):
@@ -81,11 +80,12 @@ def _read(host: str, output: bytes) -> Answer | None:
     try:
         for message in messages.read(io.BytesIO(output)):
             if isinstance(message, messages.Failure):
-                return Answer(host, [], message.reason, _TOO_OLD if "Question" in message.message else message.message)
+                is_too_old = "Question" in message.message  # It could not decode one.
+                return Answer(host, [], message.reason, messages.UNEXPECTED if is_too_old else message.message)
             if isinstance(message, messages.Chunk):
                 unpacker.feed(zlib.decompressobj().decompress(message.packed, messages.CHUNK))
             elif isinstance(message, messages.Answered):
                 return Answer(host, list(unpacker))
     except (msgspec.DecodeError, zlib.error, ValueError):
-        return Answer(host, [], "failed", _TOO_OLD)
+        return Answer(host, [], "failed", messages.UNEXPECTED)
     return None

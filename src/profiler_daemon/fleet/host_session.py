@@ -28,7 +28,6 @@ from profiler_daemon.units import KIB
 
 M = TypeVar("M", bound=Message)
 _PINGS = 8
-_STRANGE = "it sent something unexpected. Install the same version of profiler-daemon on every host."
 
 
 @dataclass
@@ -129,7 +128,7 @@ class HostSession(threading.Thread):
                 trouble = self._launcher.explain_exit(self._process.poll(), said, self.heard > self.began)
                 self.end(*self._launcher.advised(*trouble))
             except (msgspec.DecodeError, zlib.error):
-                self.end("failed", _STRANGE)
+                self.end("failed", messages.UNEXPECTED)
             except Exception as error:
                 self.end("failed", describe(error))
 
@@ -148,13 +147,13 @@ class HostSession(threading.Thread):
 
     def _expect(self, kind: type[M]) -> M:
         if not isinstance(message := next(self._incoming), kind):
-            raise ProfilerError(_STRANGE)
+            raise ProfilerError(messages.UNEXPECTED)
         return message
 
     def _greet(self) -> None:
         self.send(self._ask)
         if self._expect(messages.Hello).version != messages.VERSION:
-            raise ProfilerError(_STRANGE)
+            raise ProfilerError(messages.UNEXPECTED)
         trips = []
         for _ in range(_PINGS):
             before, wall = time.monotonic_ns(), time.time_ns()
@@ -180,7 +179,7 @@ class HostSession(threading.Thread):
                 if all(each.outcome for each in self.targets.values()):
                     self.end()
             else:
-                raise ProfilerError(_STRANGE)
+                raise ProfilerError(messages.UNEXPECTED)
 
     def _receive(self, file: messages.File, target: Target) -> None:
         rank = "" if target.rank.rank is None else f"rank{target.rank.rank}_"
@@ -192,6 +191,6 @@ class HostSession(threading.Thread):
                 unpacker = zlib.decompressobj()
                 data = unpacker.decompress(self._expect(messages.Chunk).packed, messages.CHUNK + 1)
                 if not unpacker.eof or not 0 < len(data) <= left:
-                    raise ProfilerError(_STRANGE)
+                    raise ProfilerError(messages.UNEXPECTED)
                 left -= out.write(data)
         target.files.append(str(path))

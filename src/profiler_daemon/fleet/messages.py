@@ -17,6 +17,7 @@ from profiler_daemon.units import KIB, MIB
 AGENT = "fleet-agent"  # The command that is run on each host.
 VERSION = 1
 CHUNK = 256 * KIB
+UNEXPECTED = "it sent something unexpected. Install the same version of profiler-daemon on every host."
 _MARK = b"@profiler-daemon "
 _LONGEST_LINE = 2 * MIB
 # Version 0.1.0's agent, daemon and hook have no `missed_steps`, and send one of these instead.

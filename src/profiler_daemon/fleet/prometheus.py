@@ -92,7 +92,7 @@ class Prometheus:
     def now(self) -> float:
         """By the server's clock, which stamped the samples."""
         if not (samples := self.query("vector(time())")):
-            raise self._stranger("it does not tell the time")
+            raise self._not_prometheus("it does not tell the time")
         return samples[0].value
 
     def query_all(self, expressions: Mapping[str, str], at: float) -> dict[str, list[Sample]]:
@@ -149,7 +149,7 @@ class Prometheus:
             if time.monotonic() > deadline:
                 raise TimeoutError
             if len(body) > _MOST_BYTES:
-                raise self._stranger("its answer does not end")
+                raise self._not_prometheus("its answer does not end")
         return bytes(body)
 
     def _unreachable(self, error: BaseException) -> ProfilerError:
@@ -163,7 +163,7 @@ class Prometheus:
         if isinstance(error, ssl.SSLError):
             return ProfilerError(f"cannot start TLS with {self.url}: {error.reason}. If it has none, use http://.")
         if isinstance(error, http.client.BadStatusLine) and not isinstance(error, ConnectionError):
-            return self._stranger("it does not speak HTTP")
+            return self._not_prometheus("it does not speak HTTP")
         reason = printable(describe(error))
         return ProfilerError(f"cannot reach {self.url}: {reason}. Check the address, and that Prometheus is running.")
 
@@ -180,10 +180,10 @@ class Prometheus:
         if response.status >= 500 or response.status == 429:
             return ProfilerError(f"{self.url} is not ready or is overloaded ({status}). Try again, or see its log.")
         if response.status == 400 and self.url.startswith("http:"):
-            return self._stranger(f"{status}, which a server that wants https:// also gives")
-        return self._stranger("its answer is not a query's result" if response.status == 200 else status)
+            return self._not_prometheus(f"{status}, which a server that wants https:// also gives")
+        return self._not_prometheus("its answer is not a query's result" if response.status == 200 else status)
 
-    def _stranger(self, why: str) -> ProfilerError:
+    def _not_prometheus(self, why: str) -> ProfilerError:
         return ProfilerError(
             f"{self.url} does not answer as Prometheus does ({why}). "
             "Give the address of the Prometheus server, such as http://prometheus:9090, and not a daemon's."

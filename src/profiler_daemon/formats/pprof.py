@@ -4,6 +4,8 @@ import gzip
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from profiler_daemon.formats.varint import field_head, varint
+
 _ONE_LINE = str.maketrans(";\n\r", ",  ")
 
 
@@ -40,7 +42,7 @@ def pprof(totals: Iterable[StackTotal], interval: int) -> bytes:
             _fields((1, text(key)), (2, text(value))) for key, value in (("thread", each.thread), ("state", each.state))
         ]
         sample = _fields(
-            (1, b"".join(map(_varint, ids))), (2, b"".join(map(_varint, values))), *((3, it) for it in labels)
+            (1, b"".join(map(varint, ids))), (2, b"".join(map(varint, values))), *((3, it) for it in labels)
         )
         parts.append(_fields((2, sample)))
     for (function, file, line), number in locations.items():
@@ -58,16 +60,6 @@ def pprof(totals: Iterable[StackTotal], interval: int) -> bytes:
 
 def _fields(*fields: tuple[int, int | bytes]) -> bytes:
     return b"".join(
-        _varint(number << 3) + _varint(value)
-        if isinstance(value, int)
-        else _varint(number << 3 | 2) + _varint(len(value)) + value
+        varint(number << 3) + varint(value) if isinstance(value, int) else field_head(number, len(value)) + value
         for number, value in fields
     )
-
-
-def _varint(value: int) -> bytes:
-    found, value = bytearray(), value % (1 << 64)
-    while value > 127:
-        found.append(value & 127 | 128)
-        value >>= 7
-    return bytes([*found, value])

@@ -16,11 +16,14 @@ _numbers = msgspec.json.Decoder(list[float | None])
 
 
 def arguments_of(events: list[Event]) -> list[dict[str, Any]]:
-    try:
-        found = msgspec.json.decode(b"[%b]" % b",".join([event.args or b"{}" for event in events]))
-    except (msgspec.DecodeError, RecursionError):  # A number out of range.
-        return [{}] if len(events) == 1 else [arguments_of([event])[0] for event in events]
+    if (found := decoded(b"[%b]" % b",".join([event.args or b"{}" for event in events]))) is None:
+        return list(map(args_of, events))
     return [each if isinstance(each, dict) else {} for each in found]
+
+
+def args_of(event: Event) -> dict[str, Any]:
+    found = decoded(event.args or b"{}")
+    return found if isinstance(found, dict) else {}
 
 
 def is_number(value: Any) -> TypeGuard[float]:
@@ -29,9 +32,7 @@ def is_number(value: Any) -> TypeGuard[float]:
 
 def numbers_of(arguments: list[dict[str, Any]], key: str) -> Floats:
     values = (each.get(key, math.nan) for each in arguments)
-    return np.array(
-        [value if type(value) in (int, float) and abs(value) < 1e30 else math.nan for value in values], float
-    )
+    return np.array([value if is_number(value) else math.nan for value in values], float)
 
 
 class Arguments:
@@ -56,16 +57,17 @@ class Arguments:
 
     def value(self, index: int, *keys: str) -> Any:
         """One event's, under the first of those keys that it has."""
-        return next((_value(bytes(self._each[index][key])) for key in keys if key in self._each[index]), None)
+        return next((decoded(bytes(self._each[index][key])) for key in keys if key in self._each[index]), None)
 
     def measured(self, key: str, measure: Callable[[Any], float]) -> Floats:
         """A number from each value, which is None where there is none."""
         texts = [bytes(each.get(key, b"null")) for each in self._each]
-        measures = {text: measure(_value(text)) for text in set(texts)}
+        measures = {text: measure(decoded(text)) for text in set(texts)}
         return np.fromiter(map(measures.__getitem__, texts), float, len(texts))
 
 
-def _value(text: bytes) -> Any:
+def decoded(text: bytes | msgspec.Raw) -> Any:
+    """None if it cannot be."""
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):  # A number out of range.

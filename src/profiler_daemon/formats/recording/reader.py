@@ -10,7 +10,7 @@ import numpy as np
 
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.recording.model import Gap, Points, Recording, Segment, Series, Spans, Thread
 from profiler_daemon.formats.recording.sample_columns import DamageError, Sorter, column_of, measures_of
@@ -172,7 +172,8 @@ class _SegmentBuilder:
 
 
 def _times(columns: list[tuple[bytes, int]], origin: int) -> Floats:
-    return (np.concatenate([column_of(column, "<i8", rows) for column, rows in columns]) - origin).astype(float)
+    times: Ints = np.concatenate([column_of(column, "<i8", rows) for column, rows in columns])
+    return (times - origin).astype(float)
 
 
 def _measures(columns: list[tuple[bytes | float | None, int]]) -> Floats:

@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
+from profiler_daemon.formats.chrome.args import args_of, is_number
 from profiler_daemon.formats.chrome.columns import times_of
 from profiler_daemon.formats.chrome.events import OUR_CATEGORY, as_id
 from profiler_daemon.formats.chrome.reader import Event, TraceReader
 from profiler_daemon.formats.source import Source
 from profiler_daemon.formats.xplane.placement import Place, place_devices
 from profiler_daemon.formats.xplane.space import HOST, OURS, Plane, Space, Value
-from profiler_daemon.formats.xplane.survey import ON_DEVICE, RANGES, Survey, args_of
+from profiler_daemon.formats.xplane.survey import ON_DEVICE, RANGES, Survey
 from profiler_daemon.records import MARK_PREFIX
 
 _UNIT = re.compile(r"(.*) \(([^()]*)\)", re.DOTALL)
@@ -61,7 +62,7 @@ class Conversion:
             number = next(self._ranges)
             for counter, value in args.items():
                 # CUPTI's metrics are named unit__quantity, and Kineto's own likewise.
-                if "__" in counter and _is_number(value):
+                if "__" in counter and is_number(value):
                     about = "" if value == round(value) else f"Rounded from {value}"
                     plane.add_row(number, name, counter, start, round(value), about, "CUPTI")
 
@@ -98,7 +99,7 @@ class Conversion:
         plane = self._space.plane(place.plane if place else OURS)
         owner = "" if place and place.plane != OURS else self._owner(event.pid)
         for key, value in args_of(event).items():
-            if _is_number(value):
+            if is_number(value):
                 name = f"{event.name} {key}".rstrip()
                 title, unit = match.groups() if (match := _UNIT.fullmatch(name)) else (name, "")
                 plane.add_step(owner + name, unit, time, value)
@@ -111,10 +112,6 @@ class Conversion:
 
 def _is_bookkeeping(event: Event) -> bool:
     return event.cat == "Trace" or event.pid in ("Traces", "") or str(event.name).startswith(MARK_PREFIX)
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 1e300
 
 
 def _stat(value: Any) -> Value:

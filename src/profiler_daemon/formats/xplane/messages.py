@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from profiler_daemon.errors import ProfilerError
+from profiler_daemon.formats.varint import field_head
 
 PLANES, LINES = 1, 3  # The numbers of XSpace.planes and XPlane.lines.
 
@@ -49,12 +50,7 @@ def messages() -> Any:
 
 def framed(field: int, *parts: bytes | bytearray) -> list[bytes | bytearray]:
     """Serialized parts of one message, as a field of its parent, without a copy."""
-    head, size = bytearray([field << 3 | 2]), sum(map(len, parts))
-    while size > 0x7F:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    head.append(size)
-    return [head, *parts]
+    return [field_head(field, sum(map(len, parts))), *parts]
 
 
 def stats_of(plane: Any, holder: Any) -> dict[str, Any]:

@@ -4,13 +4,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from profiler_daemon.errors import ProfilerError
+from profiler_daemon.formats.chrome.args import args_of, decoded
 from profiler_daemon.formats.chrome.columns import Columns
 from profiler_daemon.formats.chrome.events import OP_CATEGORIES, OUR_CATEGORY, SUMMARY_KEY, Extent, as_id
 from profiler_daemon.formats.chrome.prescan import prescan
-from profiler_daemon.formats.chrome.reader import Event, TraceReader
+from profiler_daemon.formats.chrome.reader import TraceReader
 from profiler_daemon.formats.source import Source
 
 RANGES = "cuda_profiler_range"
@@ -52,18 +51,6 @@ class Survey:
         return f"{self.host()}-{min(pids)}" if pids else self.host()
 
 
-def args_of(event: Event) -> dict[str, Any]:
-    found = _decode(event.args) if len(event.args) else None
-    return found if isinstance(found, dict) else {}
-
-
-def _decode(raw: msgspec.Raw) -> Any:
-    try:
-        return msgspec.json.decode(raw)
-    except (msgspec.DecodeError, RecursionError):  # Such as a number beyond a double's range.
-        return None
-
-
 def survey(source: Source) -> Survey:
     found, extent, reader = Survey(), Extent(), TraceReader(source)
     labels: dict[object, str] = {}
@@ -81,13 +68,9 @@ def survey(source: Source) -> Survey:
                 found.threads[event.pid, str(event.tid)] = str(args.get("name", "")).strip()
     if extent.start > extent.end:
         raise ProfilerError(f"{source.path} has no events with a time, so there is nothing to convert.")
-    found.base, found.start, found.end = (
-        prescan(source, reader.before | reader.after).base,
-        float(extent.start),
-        float(extent.end),
-    )
     keys = reader.before | reader.after
-    found.keys = {key: _decode(keys[key]) for key in (SUMMARY_KEY, "distributedInfo", "host_name") if key in keys}
+    found.base, found.start, found.end = prescan(source, keys).base, float(extent.start), float(extent.end)
+    found.keys = {key: decoded(keys[key]) for key in (SUMMARY_KEY, "distributedInfo", "host_name") if key in keys}
     found.is_cut_short = reader.is_cut_short
     # Kineto labels more GPUs than the machine has, so only events show that a device is there.
     for pid in sorted({pid for pid, category in kinds if category in ON_DEVICE}, key=str):
