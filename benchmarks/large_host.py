@@ -129,7 +129,9 @@ def at_rest(served, watchers):
     history = status["history"]
     to_come = min(history["bytes"] * history["duration_ns"] / history["span_ns"], history["memory_bytes"])
     yield Row("224 CPUs at rest: the daemon's share of a core", own, 1, "%")
-    yield Row("The same: its resident memory", [resident], 60, " MB", f"History will hold {to_come / 1e6:.0f} MB when full")
+    yield Row(
+        "The same: its resident memory", [resident], 60, " MB", f"History will hold {to_come / 1e6:.0f} MB when full"
+    )
     yield Row("The same: the eight ranks' watchers, together", theirs, unit="%")
     private = sum(psutil.Process(pid).memory_full_info().pss for pid in watchers)
     yield Row("The same: their memory, with shared pages counted once", [private / 1e6], unit=" MB")
@@ -175,7 +177,9 @@ def captures(served, folder):
         starts, losses = zip(*(capture(served, folder) for _ in range(CAPTURES)), strict=True)
         used = (cpu_seconds(served.pid) - before) / CAPTURES
     lost = sum(losses, collections.Counter())
-    detail = f"{', '.join(f'{each:.2f}' for each in starts)} s in turn. Each 3 s capture took the daemon {used:.2f} s of CPU"
+    detail = (
+        f"{', '.join(f'{each:.2f}' for each in starts)} s in turn. Each 3 s capture took the daemon {used:.2f} s of CPU"
+    )
     yield Row("224 CPUs: from `trace` until all ranks capture, at worst", [max(starts)], 2, " s", detail)
     detail = f"{dict(lost) or 'None'}. It held up to {max(counts):,} descriptors, under limits of {served.limits}"
     yield Row("The same: records lost, and planted faults miscounted", [lost.total()], 0, detail=detail)

@@ -8,4 +8,5 @@ heap                             keeping the memory that batches pass through
 deferred_close                   closing a tracepoint's last event, which is slow, on another thread
 host                             the collector: host-wide per CPU, and per cgroup
 follower, counting               one subscription's threads: per op, or counted at an interval
+thread_tracker                   which threads those are, as they come and go
 """

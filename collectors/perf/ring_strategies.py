@@ -1,17 +1,17 @@
 """Three ways to get a job's switch records and stamped events into rings.
 
-`InheritedTap` needs no privilege and misses no thread, but takes threads × CPUs × streams descriptors.
-`CpuTap` takes CPUs × streams, but needs CAP_PERFMON and records the whole host, which is then filtered.
-`ThreadTap` takes threads × streams, but starts on a new thread only once the daemon has seen it.
+`InheritedRings` needs no privilege and misses no thread, but takes threads × CPUs × streams descriptors.
+`CpuRings` takes CPUs × streams, but needs CAP_PERFMON and records the whole host, which is then filtered.
+`ThreadRings` takes threads × streams, but starts on a new thread only once the daemon has seen it.
 """
 
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 from profiler_daemon.collectors.base import UnavailableError, Watcher
 from profiler_daemon.collectors.perf import abi, access
-from profiler_daemon.collectors.perf.streams import TASKS, Batch, Channel, Stream, attr_of
+from profiler_daemon.collectors.perf.streams import TASKS, Batch, Stream, StreamRing, attr_of, take_batch
 from profiler_daemon.units import MIB
 
 NO_LOCKED_MEMORY = (
@@ -21,13 +21,13 @@ NO_LOCKED_MEMORY = (
 
 
 class RingMemory(NamedTuple):
-    """The most that one tap's rings may take."""
+    """The most that one job's rings may take."""
 
     configured: int
     lockable: int | None
 
 
-class Tap:
+class Rings:
     """Hands what its rings hold to each listener."""
 
     name: ClassVar[str]
@@ -39,7 +39,7 @@ class Tap:
         self.memory = 0
         self._sizes: dict[int, int] = {}
         self._watcher = watcher
-        self._channels: dict[int, list[Channel]] = {}  # By CPU, or by thread.
+        self._rings: dict[int, list[StreamRing]] = {}  # By CPU, or by thread: one for each stream.
 
     def follow(self, tid: int) -> None:
         """Start on a thread that nothing covers yet."""
@@ -49,25 +49,27 @@ class Tap:
 
     def descriptors(self) -> int:
         """From any thread."""
-        return sum(len(channel.fds) + 1 for channels in self._channels.copy().values() for channel in channels)
+        return sum(len(ring.fds) + 1 for rings in self._rings.copy().values() for ring in rings)
 
     def drain(self, final: bool = False) -> None:
-        channels = [channel for channels in self._channels.values() for channel in channels]
-        # A thread's fork is recorded before it runs. Taken last, the forks cover every record taken before.
-        channels.sort(key=lambda channel: channel.stream.name == TASKS)
-        if batches := [batch for channel in channels if (batch := channel.take(final))]:
+        if batches := self._take(self._rings.values(), final):
             for listener in list(self.listeners):
                 listener(batches)
 
+    def _take(self, places: Iterable[list[StreamRing]], final: bool) -> list[Batch]:
+        # A thread's fork is recorded before it runs. Taken last, the forks cover every record taken before.
+        by_stream = sorted(zip(*places, strict=True), key=lambda rings: rings[0].stream.name == TASKS)
+        return [batch for rings in by_stream if (batch := take_batch(rings, isinstance(self, CpuRings), final))]
+
     def close(self) -> None:
-        for place in list(self._channels):
+        for place in list(self._rings):
             self._close(place)
 
     def _close(self, place: int) -> None:
         self.memory -= self._sizes.pop(place, 0)
-        for channel in self._channels.pop(place, ()):
-            self._watcher.unwatch(channel.fds[0])
-            channel.close()
+        for ring in self._rings.pop(place, ()):
+            self._watcher.unwatch(ring.fds[0])
+            ring.close()
 
     def _map(self, places: Sequence[int], shift: int, open_owner: Callable[[Stream, int, int], int]) -> int:
         """Make each place's rings, 2**shift times smaller than the streams ask, or smaller if need be."""
@@ -83,13 +85,13 @@ class Tap:
             self.shrunk = True
 
     def _map_one(self, place: int, sizes: list[int], open_owner: Callable[[Stream, int, int], int]) -> bool:
-        channels = self._channels[place] = []
+        rings = self._rings[place] = []
         self._sizes[place] = sum(sizes)
         self.memory += sum(sizes)
         for stream, size in zip(self.streams, sizes, strict=True):
             owner = open_owner(stream, place, size)
             try:
-                channels.append(Channel(stream, owner, size, cpu_wide=isinstance(self, CpuTap)))
+                rings.append(StreamRing(stream, owner, size))
             except PermissionError:
                 return False
             self._watcher.watch_edges(owner, self.drain)
@@ -102,7 +104,7 @@ class Tap:
         return max(configured, lockable)
 
 
-class InheritedTap(Tap):
+class InheritedRings(Rings):
     name = "inherit"
 
     def open(self, cpus: Sequence[int], memory: RingMemory) -> None:
@@ -115,14 +117,14 @@ class InheritedTap(Tap):
 
     def follow(self, tid: int) -> None:
         # An inherited event that is not bound to a CPU cannot have a ring.
-        for cpu, channels in self._channels.items():
-            for channel in channels:
-                channel.fds.append(abi.open_event(attr_of(channel.stream, abi.INHERIT), tid, cpu))
-                abi.set_output(channel.fds[-1], channel.fds[0])
-                abi.enable(channel.fds[-1])
+        for cpu, rings in self._rings.items():
+            for ring in rings:
+                ring.fds.append(abi.open_event(attr_of(ring.stream, abi.INHERIT), tid, cpu))
+                abi.set_output(ring.fds[-1], ring.fds[0])
+                abi.enable(ring.fds[-1])
 
 
-class CpuTap(Tap):
+class CpuRings(Rings):
     """Shared by a user's subscriptions with the same streams, so that eight ranks record the host only once."""
 
     name = "cpu"
@@ -133,12 +135,12 @@ class CpuTap(Tap):
             self._shift_to_fit(len(cpus), memory),
             lambda stream, cpu, size: abi.open_event(attr_of(stream, 0, size), -1, cpu),
         )
-        for channels in self._channels.values():
-            for channel in channels:
-                abi.enable(channel.fds[0])
+        for rings in self._rings.values():
+            for ring in rings:
+                abi.enable(ring.fds[0])
 
 
-class ThreadTap(Tap):
+class ThreadRings(Rings):
     name = "thread"
 
     def open(self, threads: int, memory: RingMemory) -> None:
@@ -146,7 +148,7 @@ class ThreadTap(Tap):
         self._shift = self._shift_to_fit(2 * threads + 8, memory._replace(configured=min(memory.configured, 64 * MIB)))
 
     def descriptors(self) -> int:
-        return 2 * len(self.streams) * len(self._channels)  # Asked for each new thread, so not a sum over all.
+        return 2 * len(self.streams) * len(self._rings)  # Asked for each new thread, so not a sum over all.
 
     def follow(self, tid: int) -> None:
         try:
@@ -156,11 +158,11 @@ class ThreadTap(Tap):
         except OSError:
             self._close(tid)
             raise
-        for channel in self._channels[tid]:
-            abi.enable(channel.fds[0])
+        for ring in self._rings[tid]:
+            abi.enable(ring.fds[0])
 
     def forget(self, tid: int) -> None:
         self._close(tid)
 
     def take_last(self, tid: int) -> list[Batch]:
-        return [batch for channel in self._channels.get(tid, ()) if (batch := channel.take(final=True))]
+        return self._take([self._rings.get(tid, [])], final=True)

@@ -1,9 +1,10 @@
-"""The kinds of record that a tap takes from the kernel, and one ring's worth of each, decoded."""
+"""The kinds of record that are taken from the kernel, and all that one kind's rings hold, decoded."""
 
 import functools
 import os
 import struct
 from array import array
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from profiler_daemon import clock
@@ -71,28 +72,34 @@ class Loss(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Each ring's records in turn, so the times are not in order."""
+
     stream: str
     tids: "array[int]"
     times: "array[int]"
     values: "array[int] | None"  # None: each record counts one.
     others: list[Other]
     losses: list[Loss]
+    start: int = 0  # No time is outside these two.
+    end: int = 0
 
     def only(self, mask: bytes) -> "Batch":
         tids, times, *values = select([each for each in (self.tids, self.times, self.values) if each is not None], mask)
         return self._replace(tids=tids, times=times, values=values[0] if values else None)
 
 
-def decode(stream: Stream, data: bytes, cpu_wide: bool = False) -> Batch:
-    values = None
+def _layout(stream: Stream, cpu_wide: bool) -> tuple[int, int, int]:
+    """The type and size of its usual record, and where that has the thread's id. The time follows."""
     if stream.name == THREAD_STATE:
         # A CPU-wide switch record names the other task first.
-        kind, size, at = (abi.RECORD_SWITCH_CPU_WIDE, 32, 20) if cpu_wide else (abi.RECORD_SWITCH, 24, 12)
-        packed, others = split(data, kind, size)
-        values = array("B", packed[5::size].translate(_STATE_OF_MISC))
-    else:
-        size, at = 32 if stream.attr.sample_type & abi.SAMPLE_PERIOD else 24, 12
-        packed, others = split(data, abi.RECORD_SAMPLE, size)
+        return (abi.RECORD_SWITCH_CPU_WIDE, 32, 20) if cpu_wide else (abi.RECORD_SWITCH, 24, 12)
+    return abi.RECORD_SAMPLE, 32 if stream.attr.sample_type & abi.SAMPLE_PERIOD else 24, 12
+
+
+def decode(stream: Stream, data: bytes, cpu_wide: bool = False) -> Batch:
+    kind, size, at = _layout(stream, cpu_wide)
+    packed, others = split(data, kind, size)
+    values = array("B", packed[5::size].translate(_STATE_OF_MISC)) if stream.name == THREAD_STATE else None
     return Batch(stream.name, column(packed, size, at, "I"), column(packed, size, at + 4, "q"), values, others, [])
 
 
@@ -133,29 +140,24 @@ class LossLedger:
         return losses
 
 
-class Channel:
-    """One stream's ring, with the events that write to it."""
+class StreamRing:
+    """One stream's ring on one CPU or thread, with the events that write to it."""
 
-    def __init__(self, stream: Stream, owner: int, size: int, cpu_wide: bool = False) -> None:
+    def __init__(self, stream: Stream, owner: int, size: int) -> None:
         self.stream = stream
         self.fds = [owner]
-        self._cpu_wide = cpu_wide
         self._ledger = LossLedger()
         try:
             self._ring = Ring(owner, size)
         except OSError:
             os.close(owner)
             raise
+        self.is_empty, self.take = self._ring.is_empty, self._ring.take
 
-    def take(self, final: bool = False) -> Batch | None:
-        data, full = self._ring.take()
-        if not data and not final:
-            return None
-        batch = decode(self.stream, data, self._cpu_wide)
-        latest = max([*batch.times[-1:], *(other.time for other in batch.others[-1:])], default=None)
+    def losses(self, others: list[Other], latest: int | None, full: bool, final: bool) -> list[Loss]:
         # Reading an event interrupts its thread, so ask for the count of lost records only when it matters.
         total = self._lost() if (full or final) and _lost_format() else None
-        return batch._replace(losses=self._ledger.review(batch.others, latest, full, total, final))
+        return self._ledger.review(others, latest, full, total, final)
 
     def _lost(self) -> int:
         return sum(struct.unpack("=QQ", os.read(fd, 16))[1] for fd in self.fds)
@@ -164,3 +166,23 @@ class Channel:
         access.before_closing(self.stream.attr)
         self._ring.close()
         abi.close_all(self.fds)
+
+
+def take_batch(rings: Iterable[StreamRing], cpu_wide: bool, final: bool) -> Batch | None:
+    """Of one stream's rings. They are decoded together, so that hundreds cost little more than one."""
+    taken = [(ring, *ring.take()) for ring in rings if final or not ring.is_empty()]
+    if not taken:
+        return None
+    stream = taken[0][0].stream
+    batch = decode(stream, b"".join([data for _, data, _ in taken]), cpu_wide)
+    kind, size, _ = _layout(stream, cpu_wide)
+    row, edges = 0, list[int]()
+    for ring, data, full in taken:
+        packed, others = split(data, kind, size) if batch.others else (data, [])
+        latest = others[-1].time if others else 0
+        if packed:
+            first, row = row, row + len(packed) // size
+            edges += batch.times[first], batch.times[row - 1]
+            latest = max(latest, edges[-1])
+        batch.losses.extend(ring.losses(others, latest or None, full, final))
+    return batch._replace(start=min(edges), end=max(edges)) if edges else batch

@@ -29,7 +29,7 @@ from profiler_daemon.collectors.perf.counting import CountingFollower
 from profiler_daemon.collectors.perf.encoding import Encoding, online_cpus
 from profiler_daemon.collectors.perf.follower import PerfFollower
 from profiler_daemon.collectors.perf.ring import Other
-from profiler_daemon.collectors.perf.ring_strategies import InheritedTap
+from profiler_daemon.collectors.perf.ring_strategies import InheritedRings
 from profiler_daemon.collectors.perf.sampler import Sampler
 from profiler_daemon.events import parse_events
 from profiler_daemon.records import FOREVER
@@ -102,12 +102,12 @@ def test_task_records_may_come_before_the_fork_that_they_follow(job, follow):
 def test_a_thread_born_while_events_are_opened_is_counted_once(job, follow, monkeypatch, births, used):
     born = []
 
-    def follow_then_spawn(tap, tid, real=InheritedTap.follow):
-        real(tap, tid)
+    def follow_then_spawn(rings, tid, real=InheritedRings.follow):
+        real(rings, tid)
         if tid == job.pid and len(born) < births:
             born.append(job.start("thread"))
 
-    monkeypatch.setattr(InheritedTap, "follow", follow_then_spawn)
+    monkeypatch.setattr(InheritedRings, "follow", follow_then_spawn)
     recorder = Recorder(job.pid, strategy="inherit")
     follower = follow(PerfFollower, recorder)
     spans = [job("plant(500)", on=tid) for tid in born]
@@ -125,7 +125,7 @@ def test_in_a_storm_of_births_threads_get_their_events_at_the_next_poll(job, fol
     job("churn(100)")
     late = job.start("thread")
     held = perf_descriptors()
-    follower._tap.drain()
+    follower._rings.drain()
     assert perf_descriptors() == held
     follower.poll()
     span = job("plant(200)", on=late)
