@@ -127,10 +127,13 @@ def at_rest(served, watchers):
     assert not status["collectors"]["perf"]["unavailable"], status["collectors"]["perf"]
     assert len(status["busy"]) == 16, "history does not follow the busiest workers"
     history = status["history"]
-    to_come = min(history["bytes"] * history["duration_ns"] / history["span_ns"], history["memory_bytes"])
+    full = min(history["bytes"] * history["duration_ns"] / history["span_ns"], history["memory_bytes"])
     yield Row("224 CPUs at rest: the daemon's share of a core", own, 1, "%")
+    detail = (
+        f"{resident:.1f} MB now, of which {history['bytes'] / 1e6:.1f} is history. That will grow to {full / 1e6:.1f}"
+    )
     yield Row(
-        "The same: its resident memory", [resident], 60, " MB", f"History will hold {to_come / 1e6:.0f} MB when full"
+        "The same: its memory once history is full", [resident + (full - history["bytes"]) / 1e6], 60, " MB", detail
     )
     yield Row("The same: the eight ranks' watchers, together", theirs, unit="%")
     private = sum(psutil.Process(pid).memory_full_info().pss for pid in watchers)

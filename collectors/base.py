@@ -5,7 +5,7 @@ belongs to one subscription and watches its threads. It shares a thread with its
 """
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -31,10 +31,10 @@ class Roots(NamedTuple):
 class Rows:
     """Samples of any series, all taken at one time."""
 
-    def __init__(self) -> None:
-        self.series: list[Series] = []
-        self.keys = array("I")
-        self.values = array("d")
+    def __init__(self, series: Iterable[Series] = (), keys: Sequence[int] = (), values: Sequence[float] = ()) -> None:
+        self.series = list(series)
+        self.keys = array("I", keys)
+        self.values = array("d", values)
 
     def add(self, series: Series, value: float, key: int = 0) -> None:
         self.series.append(series)
@@ -42,15 +42,16 @@ class Rows:
         self.values.append(value)
 
     def packet(self, time: int) -> Packet:
+        ids = [series.id for series in self.series]
         record = {
             "type": "samples",
             "rows": len(self.series),
-            "series": array("I", [series.id for series in self.series]).tobytes(),
+            "series": array("I", ids).tobytes(),
             "time": time,
             "key": self.keys.tobytes() if any(self.keys) else 0,
             "value": self.values.tobytes(),
         }
-        distinct = tuple({series.id: series for series in self.series}.values())
+        distinct = tuple(dict(zip(ids, self.series, strict=True)).values())
         return Packet(records.pack(record), distinct, len(self.series), time, time)
 
 

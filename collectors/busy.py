@@ -1,6 +1,7 @@
 """Finding the processes that are using the CPUs, at almost no cost while none is."""
 
 import os
+import time
 from typing import NamedTuple
 
 from profiler_daemon.collectors import processes
@@ -14,13 +15,11 @@ _GRACE = (5.0, 60.0)  # One that has gone idle is kept for as long as it has wor
 
 
 class _Seen(NamedTuple):
-    started: int
     at: float  # Seconds since boot.
     used: float
 
 
 class _Busy(NamedTuple):
-    process: Process
     load: float
     until: float
 
@@ -29,19 +28,25 @@ class BusyFinder:
     def __init__(self) -> None:
         self._busy: dict[int, _Busy] = {}
         self._seen: dict[int, _Seen] = {}
+        self._chosen: set[int] = set()
+        self._likely: list[int] = []
         self._kernel_threads: set[int] = set()
         self._queue: list[int] = []
         self._clocks = (0.0, 0.0)
         self._previous_step = 0.0
 
     def busiest(self, count: int) -> list[Process]:
-        return [each.process for each in sorted(self._busy.values(), key=lambda each: -each.load)[:count]]
+        """One that was chosen gives way only to one that is twice as busy, or equal workers would keep taking turns."""
+        loads = {pid: each.load for pid, each in self._busy.items()}
+        self._chosen = set(sorted(loads, key=lambda pid: -loads[pid] * (2 if pid in self._chosen else 1))[:count])
+        return list(filter(None, map(processes.identify, sorted(self._chosen, key=lambda pid: -loads[pid]))))
 
     def step(self) -> None:
         now, idle = map(float, processes.read("/proc/uptime").split())
         (self._previous_step, was_idle), self._clocks = self._clocks, (now, idle)
         elapsed = now - self._previous_step
-        for pid in list(self._busy):
+        known, self._likely = {*self._busy, *self._likely}, []
+        for pid in known:
             self._look(pid, now)
         unexplained = elapsed * ((os.cpu_count() or 1) - sum(each.load for each in self._busy.values()))
         if not self._queue and (unexplained - (idle - was_idle) > _BUSY * elapsed or not self._seen):
@@ -51,28 +56,31 @@ class BusyFinder:
             # Taken from the end, so those that are new come first.
             self._queue = sorted(pids - self._kernel_threads - {os.getpid()}, key=lambda pid: pid not in self._seen)
         for _ in range(min(_PER_STEP, len(self._queue))):
-            if (pid := self._queue.pop()) not in self._busy:
+            if (pid := self._queue.pop()) not in known:
                 self._look(pid, now)
 
     def _look(self, pid: int, now: float) -> None:
-        before = self._busy.pop(pid, None)
+        """Its CPU clock is ten times quicker to read than its `stat`, and mostly enough."""
+        before, last = self._busy.pop(pid, None), self._seen.get(pid)
         try:
-            fields = processes.stat_fields(f"/proc/{pid}/stat")
-            flags, started, used = int(fields[6]), int(fields[19]), (int(fields[11]) + int(fields[12])) / _TICK
+            used = time.clock_gettime(~pid << 3 | 2)  # As clock_getcpuclockid makes it.
+            if last is None or used < last.used:  # It is new, or another has taken the pid.
+                fields = processes.stat_fields(f"/proc/{pid}/stat")
+                if int(fields[6]) & _KERNEL_THREAD:
+                    self._kernel_threads.add(pid)
+                    return
+                before, last = None, _Seen(int(fields[19]) / _TICK, 0.0)
+            self._seen[pid] = _Seen(now, used)
+            load = (used - last.used) / max(now - last.at, 1.0)
+            if last.at >= self._previous_step > 0:
+                is_busy = load >= _BUSY
+            else:  # An average over a longer time says little of the present, so go by its state.
+                is_busy = used - last.used >= _BUSY and processes.stat_fields(f"/proc/{pid}/stat")[0] == b"R"
+                if load >= _BUSY and not is_busy:  # A worker sleeps between batches. The next step will tell.
+                    self._likely.append(pid)
         except (OSError, IndexError):
             return
-        if flags & _KERNEL_THREAD:
-            self._kernel_threads.add(pid)
-            return
-        last, self._seen[pid] = self._seen.get(pid), _Seen(started, now, used)
-        if last is None or last.started != started:
-            before, last = None, _Seen(started, started / _TICK, 0.0)
-        load = (used - last.used) / max(now - last.at, 1.0)
-        # An average over a longer time says little of the present, so then go by its state.
-        is_recent = last.at >= self._previous_step > 0
-        if (load >= _BUSY and is_recent) or (fields[0] == b"R" and not is_recent and used - last.used >= _BUSY):
-            until = now + min(max(used, _GRACE[0]), _GRACE[1])
-        else:
-            until = before.until if before else 0.0
-        if until > now and (process := processes.identify(pid)):
-            self._busy[pid] = _Busy(process, load, until)
+        if is_busy:
+            self._busy[pid] = _Busy(load, now + min(max(used, _GRACE[0]), _GRACE[1]))
+        elif before and before.until > now:
+            self._busy[pid] = _Busy(load, before.until)

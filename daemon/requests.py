@@ -199,7 +199,8 @@ def _parse(message: object) -> Request | None:
     """None for a type that this version does not know."""
     level = [message]
     for _ in range(MAX_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
+        if not (containers := [item for item in level if isinstance(item, (dict, list))]):
+            break
         level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
     if containers:
         raise _too_deep()

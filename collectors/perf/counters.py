@@ -104,6 +104,11 @@ class Tally:
         self._estimates = dict.fromkeys(self._parts, 0.0)  # These never fall.
         self.uncounted: dict[str, int] = {}  # For each event that is missing: how long it has gone without a counter.
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether later readings will only add to the totals, and scale nothing that came before them."""
+        return self._summed == self._latest
+
     def update(self, readings: Sequence[Reading]) -> dict[str, float]:
         """The totals, less any event that had no counter. Its next total covers the time that it missed."""
         missing = self.uncounted = {}
@@ -163,7 +168,7 @@ class Counters:
     """Some groups, counting one thread on any CPU, or one CPU. Never a thread on one CPU: that looks multiplexed."""
 
     def __init__(self, groups: Sequence[Group], pid: int, cpu: int, flags: int = 0) -> None:
-        groups = [group for group in groups if cpu < 0 or group[0].cpus is None or cpu in group[0].cpus]
+        self.groups = groups = [group for group in groups if cpu < 0 or group[0].cpus is None or cpu in group[0].cpus]
         self.tally = Tally(groups, one_thread=cpu < 0)
         self._always_enabled = pid == -1 and bool(groups)
         self._sizes = [HEADER + len(group) for group in groups]
@@ -181,9 +186,6 @@ class Counters:
         except OSError:
             self.close()
             raise
-
-    def read(self) -> dict[str, float] | None:
-        return self.account([read_group(leader) for leader in self.leaders])
 
     def account(self, readings: list[Reading]) -> dict[str, float] | None:
         """Totals since opening. None if the kernel has detached the groups, as when their CPU went offline."""

@@ -1,5 +1,6 @@
 """From an event's name to the attributes that count it on this machine."""
 
+import functools
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ class Encoding(NamedTuple):
         return declare(self.name, self.name, unit, kind, scope, user_only=self.user_only, **details)
 
 
+@functools.lru_cache(16)  # Followers ask at each poll, and a large host's takes as long as the rest of one.
 def parse_cpu_list(text: str) -> frozenset[int]:
     """`0-3,8` as in sysfs."""
     return frozenset(number for part in text.strip().split(",") if part for number in _range(part))

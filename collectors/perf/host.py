@@ -6,62 +6,14 @@ from collections.abc import Sequence
 
 from profiler_daemon import clock
 from profiler_daemon.cgroups import find_mounts
-from profiler_daemon.collectors.base import OPERATORS, Collector, Roots, SampleBatch, UnavailableError
-from profiler_daemon.collectors.perf import abi, access
-from profiler_daemon.collectors.perf.counters import LONGEST_TURN, NEVER_RAN, Counters, Group, plan_groups
+from profiler_daemon.collectors.base import EVERYONE, OPERATORS, Collector, Roots, Rows, SampleBatch, UnavailableError
+from profiler_daemon.collectors.perf import access
+from profiler_daemon.collectors.perf.counters import LONGEST_TURN, NEVER_RAN, Group, plan_groups
+from profiler_daemon.collectors.perf.cpu_counters import CpuCounters
 from profiler_daemon.collectors.perf.encoding import online_cpus
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import PerfSettings
 from profiler_daemon.events import parse_events
-
-
-class _PerCpu:
-    """Counters on every online CPU, whose totals carry on when a CPU leaves and returns."""
-
-    def __init__(self, groups: list[Group], pid: int, flags: int = 0) -> None:
-        self._groups, self._pid, self._flags = groups, pid, flags
-        self._counters: dict[int, Counters] = {}
-        self._earlier: dict[int, dict[str, float]] = {}
-        self.totals: dict[int, dict[str, float]] = {}
-
-    def read(self, online: frozenset[int]) -> dict[int, dict[str, float]]:
-        for cpu in self._counters.keys() - online:
-            self._drop(cpu)
-        found = {}
-        for cpu in sorted(online):
-            if cpu not in self._counters:
-                try:
-                    self._counters[cpu] = Counters(self._groups, self._pid, cpu, self._flags)
-                except OSError as error:
-                    if error.errno == errno.ENODEV:  # It has just gone offline.
-                        continue
-                    raise
-            counts = self._counters[cpu].read()
-            if counts is None:
-                self._drop(cpu)
-                continue
-            if earlier := self._earlier.get(cpu):
-                counts = {name: count + earlier.get(name, 0) for name, count in counts.items()}
-            self.totals.setdefault(cpu, {}).update(counts)
-            found[cpu] = counts
-        return found
-
-    def total(self, name: str) -> float | None:
-        """Over all CPUs. None if a part that matters was not counted: idle CPUs alone would add up to zero."""
-        total = sum(counts.get(name, 0) for counts in self.totals.values())
-        # A CPU that a cgroup only touched may not give its events their turn until the cgroup runs there again.
-        wait = max((counters.tally.uncounted.get(name, 0) for counters in self._counters.values()), default=0)
-        return None if wait > LONGEST_TURN or (wait and not total) else total
-
-    def _drop(self, cpu: int) -> None:
-        self._counters.pop(cpu).close()
-        self._earlier[cpu] = dict(self.totals.get(cpu, {}))
-
-    def close(self) -> None:
-        for cpu in list(self._counters):
-            self._drop(cpu)
-        if self._flags & abi.FLAG_PID_CGROUP:
-            os.close(self._pid)
 
 
 class PerfCollector(Collector):
@@ -81,8 +33,8 @@ class PerfCollector(Collector):
         self._encodings = {encoding.name: encoding for group in self._groups for encoding in group}
         self._series = {name: encoding.series("counter", "cpu") for name, encoding in self._encodings.items()}
         self._last_counted = dict.fromkeys(self._series, clock.now())
-        self._host = _PerCpu(self._groups, -1) if settings.host_wide else None
-        self._cgroups: dict[str, tuple[int, _PerCpu] | None] = dict.fromkeys(settings.cgroups)
+        self._host = CpuCounters(self._groups) if settings.host_wide else None
+        self._cgroups: dict[str, tuple[int, CpuCounters] | None] = dict.fromkeys(settings.cgroups)
         mounts = find_mounts(roots.proc) if settings.cgroups else {}
         self._cgroup_mount = mounts.get("perf_event") or mounts.get("")
 
@@ -92,11 +44,10 @@ class PerfCollector(Collector):
             return
         online = online_cpus(self.roots.sys)
         if self._host:
-            now = clock.now()
-            for cpu, counts in self._host.read(online).items():
-                for name, count in counts.items():
-                    self._last_counted[name] = now
-                    batch.add(self._series[name], count, cpu)
+            now, totals = clock.now(), self._host.read(online)
+            if totals.names:
+                batch.rows[EVERYONE] = Rows(map(self._series.__getitem__, totals.names), totals.cpus, totals.values)
+                self._last_counted |= dict.fromkeys(totals.names, now)
             for name, time in self._last_counted.items():
                 if now - time > LONGEST_TURN:
                     batch.lacks(name, NEVER_RAN)
@@ -116,13 +67,13 @@ class PerfCollector(Collector):
         if entry is None or entry[0] != inode:  # A restarted unit has a new cgroup of the same name.
             self._close_cgroup(path)
             groups = [group for group in self._groups if group[0].per_thread]
-            entry = self._cgroups[path] = inode, _PerCpu(groups, os.open(folder, os.O_RDONLY), abi.FLAG_PID_CGROUP)
+            entry = self._cgroups[path] = inode, CpuCounters(groups, os.open(folder, os.O_RDONLY))
         per_cpu = entry[1]
         per_cpu.read(online)
         for name, encoding in self._encodings.items():
             if not encoding.per_thread:
                 continue
-            if (total := per_cpu.total(name)) is None:
+            if (total := per_cpu.cgroup_total(name)) is None:
                 batch.lacks(f"{name} of cgroup {path}", NEVER_RAN)
             else:
                 batch.add(encoding.series("counter", "host", labels=(("cgroup", path),)), total, about=OPERATORS)

@@ -41,13 +41,13 @@ class Ending:
             loop.watch(self._pidfd, select.EPOLLIN, lambda _: self._exited())
         else:
             self._close()
-        self.tick()
+        self.tick(count_oom_kills)
 
     def _is_alive(self) -> bool:
         now = processes.identify(self._process.pid)
         return now is not None and now.started == self._process.started
 
-    def tick(self) -> None:
+    def tick(self, count: Callable[[str], int | None]) -> None:
         if self._time is not None:
             return
         if self._pidfd is None and not self._is_alive():
@@ -58,16 +58,16 @@ class Ending:
                 self._membership, place = membership, cgroups.locate(membership, "memory", _mounts())
                 self._events = f"{place.lineage[0]}/memory.{'events' if place.v2 else 'oom_control'}" if place else ""
                 self._kills.clear()
-        self._kills.append(self._count_kills())
+        self._kills.append(self._count_kills(count))
 
-    def _count_kills(self) -> tuple[int | None, int | None]:
+    def _count_kills(self, count: Callable[[str], int | None]) -> tuple[int | None, int | None]:
         """For want of memory: in its cgroup, which may be removed as soon as it is empty, and on the host."""
-        return _oom_kills(self._events), _oom_kills("/proc/vmstat")
+        return count(self._events), count("/proc/vmstat")
 
     def _exited(self) -> None:
         if self._pidfd is not None:
             self._loop.unwatch(self._pidfd)
-        self._time, now = time.time_ns(), self._count_kills()
+        self._time, now = time.time_ns(), self._count_kills(count_oom_kills)
         pairs = zip(self._kills[0], now, strict=True) if self._kills else ()
         kills = next((after - before for before, after in pairs if before is not None and after is not None), 0)
         self._loop.soon(lambda: self._conclude(kills, _TRIES))
@@ -99,7 +99,7 @@ def ended_by(status: int | None, is_exiting: bool, oom_kills: int, when: int | N
     return Ended("out_of_memory" if oom_kills and number == signal.SIGKILL else "signal", number, when, oom_kills)
 
 
-def _oom_kills(path: str) -> int | None:
+def count_oom_kills(path: str) -> int | None:
     with contextlib.suppress(OSError, ValueError, IndexError):
         return int(processes.read(path).partition(b"\noom_kill ")[2].split(maxsplit=1)[0])
     return None

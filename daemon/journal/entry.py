@@ -19,6 +19,9 @@ from profiler_daemon.units import SECOND
 
 _OF_HOST = ("host_memory_available_bytes",)
 
+Device = tuple[str, str | None]  # Its kind and its index.
+Levels = dict[Device | None, list[tuple[Series, float]]]  # The host's are under None.
+
 
 @functools.cache
 def _boot() -> str:
@@ -45,6 +48,20 @@ def _ancestors(pid: int) -> Iterator[str]:
             pid = int(fields[1])
 
 
+def _device_of(series: Series) -> Device | None:
+    labels = dict(series.labels)
+    return (labels["accelerator"], labels.get("device")) if "accelerator" in labels else None
+
+
+def shared_levels(rows: Rows | None) -> Levels:
+    """Those of one reading that any entry may keep."""
+    found: Levels = {}
+    for series, value in zip(rows.series, rows.values, strict=True) if rows else ():
+        if series.kind == "gauge" and ((device := _device_of(series)) or series.name in _OF_HOST):
+            found.setdefault(device, []).append((series, value))
+    return found
+
+
 class Entry:
     def __init__(self, process: Process, task: Task) -> None:
         now, self._offset = time.time_ns(), time.time_ns() - clock.now()
@@ -52,7 +69,7 @@ class Entry:
         key = key_of(process.pid, process.started or now)
         self.rank = Rank(key, "", pods.host_name(), task.pids[-1], task.name, now - age * bool(process.started))
         self.rank.ancestors, self.rank.uid, self.rank.last = list(_ancestors(task.parent)), process.owner, now
-        self._devices: set[tuple[str | None, str | None]] = set()
+        self._devices: set[Device] = set()
         self._tracks: dict[Series, Track] = {}
         self._chunk, self._steps = Recent(self._offset), 0
         self.size = 0
@@ -74,21 +91,18 @@ class Entry:
         self._chunk.samples.append(data)
         self.size += len(data)
 
-    def add_readings(self, own: Rows | None, shared: Rows | None, when: int) -> None:
-        """The levels of its cgroup, and of the devices that list it, once between two writes."""
+    def add_readings(self, own: Rows | None, shared: Levels, when: int) -> None:
+        """The levels of its cgroup, of the host, and of the devices that list it, once between two writes."""
         for series, value in zip(own.series, own.values, strict=True) if own else ():
-            if "accelerator" in (labels := dict(series.labels)):
-                self._devices.add((labels["accelerator"], labels.get("device")))
-            if series.scope == "cgroup" or "accelerator" in labels:
+            if device := _device_of(series):
+                self._devices.add(device)
+            if series.kind == "gauge" and (device or series.scope == "cgroup"):
                 self._add(series, value, when)
-        for series, value in zip(shared.series, shared.values, strict=True) if shared else ():
-            labels = dict(series.labels) if self._devices else {}
-            if series.name in _OF_HOST or (labels.get("accelerator"), labels.get("device")) in self._devices:
+        for owner in (None, *self._devices) if shared else ():
+            for series, value in shared.get(owner, ()):
                 self._add(series, value, when)
 
     def _add(self, series: Series, value: float, when: int) -> None:
-        if series.kind != "gauge":
-            return
         if track := self._tracks.get(series):
             track.values[0] = max(track.values[0], value) if series.unit == "flag" else value
         else:

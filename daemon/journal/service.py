@@ -20,8 +20,8 @@ from profiler_daemon.daemon import losses
 from profiler_daemon.daemon.background import Background
 from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.connection import Connection
-from profiler_daemon.daemon.journal.endings import Ending
-from profiler_daemon.daemon.journal.entry import Entry, is_running
+from profiler_daemon.daemon.journal.endings import Ending, count_oom_kills
+from profiler_daemon.daemon.journal.entry import Entry, is_running, shared_levels
 from profiler_daemon.daemon.kubernetes.directory import PodDirectory
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.peer import Peer
@@ -107,13 +107,16 @@ class JournalService:
         return ()
 
     def receive(self, delivery: Delivery) -> None:
-        rows = delivery.reading.batch.rows
-        for process, entry in self._entries.items() if self.settings.enabled else ():
-            entry.add_readings(rows.get(process.pid), rows.get(EVERYONE), delivery.reading.time)
+        if self._entries and self.settings.enabled:
+            rows = delivery.reading.batch.rows
+            shared = shared_levels(rows.get(EVERYONE))
+            for process, entry in self._entries.items():
+                entry.add_readings(rows.get(process.pid), shared, delivery.reading.time)
 
     def tick(self) -> None:
+        count = functools.cache(count_oom_kills)  # Ranks share the host's file, and often their cgroup's.
         for ending in list(self._endings.values()):
-            ending.tick()
+            ending.tick(count)
         self.flush()
         if self.settings.enabled and time.monotonic() > self._expired_at:
             self._expired_at = time.monotonic() + HOUR / SECOND

@@ -122,7 +122,7 @@ def test_counters_that_a_brief_hotplug_stopped_are_opened_again(collect, job, mo
     os.sched_setaffinity(job.pid, {OURS[0]})
     sample = collect()
     with monkeypatch.context() as patch:
-        patch.setattr(counters, "read_group", lambda _: (1, 100, 100, 7))
+        patch.setattr(counters, "read_packed", lambda fds, _: [struct.pack("=4Q", 1, 100, 100, 7) for _ in fds])
         assert sample()[0][OURS[0]] == 7
         assert sample()[0] == {}
     sample()
