@@ -13,7 +13,7 @@ from unittest import mock
 
 from benchmarks.daemons import cpu_seconds, daemon, listens, resident_megabytes, started, wake_ups
 from benchmarks.harness import Row, interleave
-from profiler_daemon.collectors.base import EVERYONE, Roots, Sheet
+from profiler_daemon.collectors.base import EVERYONE, Roots, SampleBatch
 from profiler_daemon.collectors.perf import abi, host
 from profiler_daemon.config.schema import PerfSettings
 
@@ -41,9 +41,9 @@ def reading_cost(cpus):
         for _ in range(6):
             time.sleep(0.1)  # The caches go cold, as between a resting daemon's readings.
             start = time.thread_time()
-            collector.sample(sheet := Sheet(), ())
-            assert EVERYONE in sheet.rows, sheet.unavailable
-            size = len(sheet.rows[EVERYONE].packet(0).data)
+            collector.sample(batch := SampleBatch(), ())
+            assert EVERYONE in batch.rows, batch.unavailable
+            size = len(batch.rows[EVERYONE].packet(0).data)
             costs.append(time.thread_time() - start)
     return statistics.median(costs[1:]), size  # The first opens the counters.
 

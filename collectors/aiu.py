@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
-from profiler_daemon.collectors.devices import Device
+from profiler_daemon.collectors.devices import Device, find_on_pci
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import AiuSettings
 from profiler_daemon.errors import ProfilerError, describe
@@ -53,19 +53,6 @@ _METRICS = (
 )
 
 
-def _cards_on_pci(roots: Roots) -> list[str]:
-    found = []
-    for folder in roots.sys.glob("bus/pci/devices/*"):
-        try:
-            if (folder / "vendor").read_text().strip() == _VENDOR and (
-                folder / "device"
-            ).read_text().strip() in _MODELS:
-                found.append(folder.name)
-        except OSError:
-            continue
-    return sorted(found)
-
-
 def _window(interval: int) -> int:
     """To one digit and within bounds, because each window is another series and the file chooses it."""
     return interval and int(float(f"{min(max(interval, 10 * MILLISECOND), MINUTE):.0e}"))
@@ -75,7 +62,7 @@ class AiuCollector(Collector):
     def __init__(self, settings: AiuSettings, roots: Roots) -> None:
         super().__init__(settings, roots)
         self._folder = Path(settings.folder)
-        self._cards = _cards_on_pci(roots)
+        self._cards = find_on_pci(roots.sys, _VENDOR, _MODELS)
         self._goes_by_names = not self._cards
         # Otherwise any user of any host could invent a device by writing to /tmp.
         if not self._cards and self._folder == Path(AiuSettings().folder):

@@ -1,8 +1,20 @@
-"""What the device collectors share: the labels by which the rest of the product knows a device, and no more of it."""
+"""What the device collectors share: finding a device, and the labels by which the rest of the product knows it."""
 
+import contextlib
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from profiler_daemon.records import Kind, Scope, Series, declare
+
+
+def find_on_pci(sys: Path, vendor: str, models: tuple[str, ...]) -> list[str]:
+    """The addresses of the devices with those ids, in order."""
+    found = []
+    for folder in sys.glob("bus/pci/devices/*"):
+        with contextlib.suppress(OSError):
+            if (folder / "vendor").read_text().strip() == vendor and (folder / "device").read_text().strip() in models:
+                found.append(folder.name)
+    return sorted(found)
 
 
 class Device(NamedTuple):

@@ -10,7 +10,6 @@ from profiler_daemon import clock, records
 from profiler_daemon.collectors.base import Emit
 from profiler_daemon.collectors.thread_survey import ThreadSurvey
 
-SOURCE = "threads"
 _PLACEHOLDER_KEYS = 1 << 22  # Above any tid.
 _BUSY = 0.01  # Of one CPU.
 _NEWEST = 4  # A thread that was started to do the profiled work has used little CPU time so far.
@@ -82,7 +81,7 @@ class Shedding:
             return threads, threads
         if crowd is None:
             crowd = self._crowds[pid] = _Crowd(pid, threads, limits.followed)
-            self._send(records.unavailable(SOURCE, self._reason()))
+            self._send(records.unavailable(records.SHED, self._reason()))
             self._send(_placeholder(pid) | {"start": since, "name": "not followed"})
         crowd.choose(threads)
         self._report(since)
@@ -111,7 +110,7 @@ class Shedding:
         for pid, crowd in self._crowds.items():
             if count := crowd.unreported:
                 crowd.unreported, key = 0, _PLACEHOLDER_KEYS + pid
-                self._send(records.gap(SOURCE, since, records.FOREVER, self._reason(), count=count, key=key))
+                self._send(records.gap(records.SHED, since, records.FOREVER, self._reason(), count=count, key=key))
 
     def forget(self, pid: int, end: int) -> None:
         """The process has ended, or has few threads again."""

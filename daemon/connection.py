@@ -10,7 +10,7 @@ import termios
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from profiler_daemon import records
+from profiler_daemon import __version__, clock, pods, records
 from profiler_daemon.collectors.base import Cost
 from profiler_daemon.daemon.loop import Loop, Timer
 from profiler_daemon.daemon.outbox import Outbox
@@ -51,6 +51,7 @@ class Connection:
         self.version = 0  # Until its hello.
         self.is_closed = False
         self.has_asked = False
+        self.bytes_read = 0
         self.holder: Holder | None = None
         self._stream: Iterator[Packet] | None = None
         self._loop, self._socket, self._handle = loop, sock, handle
@@ -58,12 +59,16 @@ class Connection:
         self._passed: list[int] = []
         self._reading = True
         self._leaving = self._flush_posted = self._is_handling = False
+        self._is_polled = False
         self._handled = 0
         self._watched = -1
         self._deadline: Timer | None = loop.call_later(_PATIENCE, self._timed_out)
         sock.setblocking(False)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MIB)
-        self._watch()
+
+    def start(self) -> None:
+        """Say hello, and read requests from then on."""
+        self.send(records.hello(software=__version__, host=pods.host_name(), time=clock.now()))
 
     def send(self, record: Record) -> None:
         self.put(records.packet(record))
@@ -72,6 +77,7 @@ class Connection:
         """Queue it. All that is queued in one turn of the loop is sent together."""
         if self.is_closed or self._leaving:
             return
+        self._is_polled = False  # It may answer.
         self.outbox.put(packet)
         if not self._flush_posted:
             self._flush_posted = True
@@ -104,6 +110,19 @@ class Connection:
         while left > 0 and self._reading and not self.is_closed and (size := self._read()):
             left -= size
 
+    def set_polled(self, is_polled: bool) -> None:
+        """If so, what it sends waits for `catch_up`, until it hangs up or is sent something."""
+        if not self.is_closed:
+            self._is_polled = is_polled
+            self._watch()
+
+    def stop(self, reason: str) -> None:
+        """Send the last records of its request, if it has made one, and finish."""
+        if self.holder:
+            self.holder.stop(reason)
+        else:
+            self.finish()
+
     def refuse(self, error: RefusedError) -> None:
         self.send(error.record())
         self.finish()
@@ -130,13 +149,17 @@ class Connection:
             self.on_close.pop()()
 
     def _watch(self) -> None:
-        events = (select.EPOLLIN if self._reading else 0) | (select.EPOLLOUT if self.outbox.size or self._stream else 0)
+        reading = select.EPOLLRDHUP if self._is_polled else select.EPOLLIN
+        events = (reading if self._reading else 0) | (select.EPOLLOUT if self.outbox.size or self._stream else 0)
         if events != self._watched:
             self._watched = events
             self._loop.watch(self._socket.fileno(), events, self._ready)
 
     def _ready(self, events: int) -> None:
-        if events & select.EPOLLIN and self._reading:
+        if events & select.EPOLLRDHUP and self._reading:
+            self.set_polled(False)
+            self.catch_up()
+        elif events & select.EPOLLIN and self._reading:
             self._read()
         elif events & (select.EPOLLHUP | select.EPOLLERR):
             self.close()
@@ -153,6 +176,7 @@ class Connection:
             self.close()
             return 0
         self._passed += fds
+        self.bytes_read += len(data)
         while len(self._passed) > 2:  # One's request may be whole only when the next arrives.
             os.close(self._passed.pop(0))
         if not data:  # It may have closed only its sending half, and still be reading.

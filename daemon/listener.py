@@ -10,6 +10,15 @@ from pathlib import Path
 from profiler_daemon.errors import ProfilerError
 
 
+def bind_for_all(sock: socket.socket, path: str | bytes) -> None:
+    """Anyone may connect: what each may see is decided from their credentials."""
+    umask = os.umask(0o111)
+    try:
+        sock.bind(path)
+    finally:
+        os.umask(umask)
+
+
 class Listener:
     """Owns a socket's path for the length of a `with` block."""
 
@@ -47,12 +56,7 @@ class Listener:
                 if probe.connect_ex(path) != errno.ECONNREFUSED:
                     raise taken
             self._path.unlink()
-        # Anyone may connect: what each may see is decided from their credentials.
-        umask = os.umask(0o111)
-        try:
-            self.socket.bind(path)
-        finally:
-            os.umask(umask)
+        bind_for_all(self.socket, path)
         return self.socket.listen(socket.SOMAXCONN)
 
     def __enter__(self) -> socket.socket:

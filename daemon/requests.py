@@ -53,7 +53,7 @@ class Subscribe(Request, tag="subscribe", frozen=True):
         return self.collectors is None or collector in self.collectors
 
 
-class Recall(Request, tag="history", frozen=True):
+class ReadHistory(Request, tag="history", frozen=True):
     last: Annotated[int, Meta(gt=0, le=1 << 62)] | None = None
     pid: Pid | None = None
 

@@ -37,7 +37,7 @@ def _serve(config: str | None, path: str | None, roots: Roots | None) -> None:
     with contextlib.ExitStack() as stack:
         listener = supervisor.passed_socket() or stack.enter_context(Listener(path or settings.socket))
         server = Server(listener, settings, roots=roots)
-        server.on_tick.append(supervisor.feed_watchdog)
+        server.parts.on_tick.append(supervisor.feed_watchdog)
         serving = f"listening on {listener.getsockname()!s}"
         reader = Background(server.loop, "config")
 
@@ -47,7 +47,7 @@ def _serve(config: str | None, path: str | None, roots: Roots | None) -> None:
 
         def apply(loaded: Callable[[], Settings]) -> None:
             _reload(server, loaded)
-            supervisor.notify("READY=1", f"STATUS={server.config_error and 'the last reload failed; '}{serving}")
+            supervisor.notify("READY=1", f"STATUS={server.parts.config_error and 'the last reload failed; '}{serving}")
 
         def stop() -> None:
             supervisor.notify("STOPPING=1")
@@ -67,11 +67,11 @@ def _reload(server: Server, loaded: Callable[[], Settings]) -> None:
     try:
         settings = loaded()
     except ProfilerError as error:
-        server.config_error = str(error)
+        server.parts.config_error = str(error)
         log.error("the config was not reloaded, and the old settings stay in force:\n%s", error)
         return
-    if settings.socket != server.settings.socket:
+    if settings.socket != server.parts.settings.socket:
         log.warning("a new socket takes effect only when the daemon is restarted")
-    server.config_error = ""
+    server.parts.config_error = ""
     server.configure(settings)
     log.info("reloaded the config")

@@ -2,95 +2,49 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from profiler_daemon import __version__, clock, pods
 from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.processes import Process
-from profiler_daemon.collectors.registry import COLLECTORS
-from profiler_daemon.config.schema import Settings
-from profiler_daemon.daemon.collector_scheduler import TURNED_OFF, CollectorScheduler
+from profiler_daemon.daemon.collector_status import of_collectors
 from profiler_daemon.daemon.history import History
+from profiler_daemon.daemon.kubernetes import pod_spec
 from profiler_daemon.daemon.kubernetes.directory import PodDirectory
-from profiler_daemon.daemon.kubernetes.pod_spec import Lack
-from profiler_daemon.daemon.metrics.endpoint import Endpoint
+from profiler_daemon.daemon.parts import Parts
 from profiler_daemon.daemon.peer import Peer
-from profiler_daemon.daemon.runner import Runner
-from profiler_daemon.daemon.triggers.job_registry import JobRegistry
-from profiler_daemon.daemon.triggers.rules import Rules
-from profiler_daemon.daemon.waits import NAME as EBPF
-from profiler_daemon.daemon.waits import Waits
 from profiler_daemon.records import Record
 
 
-class Parts(NamedTuple):
-    scheduler: CollectorScheduler
-    waits: Waits
-    history: History
-    registry: JobRegistry
-    rules: Rules
-    metrics: Endpoint
-
-
-def of_daemon(
-    parts: Parts,
-    peer: Peer,
-    *,
-    started: int,
-    clients: int,
-    config_error: str,
-    lacks: list[Lack],
-    followed: Iterable[Process],
-    busy: Iterable[Process],
-    asked: Process | None,
-    settings: Settings | None,
-) -> Record:
+def of_daemon(parts: Parts, peer: Peer, asked: Process | None, *, with_settings: bool) -> Record:
+    followed = [each.tree.root for each in parts.subscriptions() if each.tree and each.is_job]
     jobs = {process: {"kind": "followed"} for process in followed} | parts.registry.describe()
+    busy = parts.busy.latest[: parts.settings.history.processes]
     kineto = parts.registry.kineto
     record = {
         "type": "status",
         "software": __version__,
         "host": pods.host_name(),
         "pid": os.getpid(),
-        "uptime_ns": clock.now() - started,
-        "clients": clients,
-        "config_error": config_error or None,
-        "setup": [each._asdict() for each in lacks],
-        "collectors": of_collectors(parts.scheduler, parts.waits),
+        "uptime_ns": clock.now() - parts.started,
+        "clients": len(parts.budgets) - 1,
+        "config_error": parts.config_error or None,
+        "setup": [each._asdict() for each in (*parts.lacks, *pod_spec.of_names(parts.pods))],
+        "collectors": of_collectors(parts.scheduler, parts.ebpf),
         "history": of_history(parts.history, peer),
         "lost_steps": parts.registry.lost_steps(peer),
-        "jobs": of_processes(jobs, peer, parts.registry.pods),
-        "busy": of_processes({each: {} for each in busy}, peer, parts.registry.pods),
+        "jobs": of_processes(jobs, peer, parts.pods),
+        "busy": of_processes({each: {} for each in busy}, peer, parts.pods),
         "kineto": {"state": kineto.state, "reason": kineto.reason or None},
         "prometheus": parts.metrics.describe(),
-        "triggers": parts.rules.describe(),
-        **({"process": of_process(asked, peer, parts.registry.pods)} if asked else {}),
+        "triggers": parts.triggers.rules.describe(),
+        **({"process": of_process(asked, peer, parts.pods)} if asked else {}),
     }
-    if settings is not None:
+    if with_settings:
         from profiler_daemon.config.loader import dump
 
-        record["settings"] = dump(settings)
+        record["settings"] = dump(parts.settings)
     return record
-
-
-def of_collectors(scheduler: CollectorScheduler, waits: Waits) -> Record:
-    return {name: _of_collector(scheduler.runners.get(name)) for name in COLLECTORS} | {EBPF: waits.status()}
-
-
-def _of_collector(runner: Runner | None) -> Record:
-    if runner is None:
-        return {"state": "off", "reason": TURNED_OFF}
-    if (latest := runner.latest) is None:
-        return {"state": "unavailable", "reason": "it has not finished its first reading yet"}
-    return {
-        "state": latest.state,
-        "reason": latest.reason or None,
-        "unavailable": latest.batch.unavailable,
-        "age_ns": clock.now() - latest.time,
-        "duration_ns": latest.duration,
-        "failures": runner.failures,
-    }
 
 
 def of_history(history: History, peer: Peer) -> Record:

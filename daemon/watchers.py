@@ -35,6 +35,10 @@ class Watcher:
         self._numbers, self._number, self._data = itertools.count(1), 0, b""
         self._waiting: list[Callable[[bytes], None]] = []
 
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._waiting)
+
     def ask(self, loop: Loop, answer: Callable[[bytes], None]) -> None:
         """Those who ask at once share a snapshot. It is empty if none comes."""
         if not self._waiting:
@@ -71,13 +75,14 @@ class Watchers:
         self._loop, self._registry, self._journal = loop, registry, journal
         self._watchers: dict[Process, Watcher] = {}
 
-    def add(self, connection: Connection, request: Watch, process: Process) -> None:
+    def add(self, connection: Connection, request: Watch, process: Process) -> Watcher:
         if connection.peer.uid not in (0, process.owner):
             raise RefusedError("not_yours", "only a job's owner reports its stacks.")
         identity = Attach(request.job_ids, request.rank, request.master_port)
         watcher = connection.holder = self._watchers[process] = Watcher(process, connection, identity, self._journal)
         connection.on_close.append(lambda: self._remove(watcher))
         self._entry(process)
+        return watcher
 
     def _remove(self, watcher: Watcher) -> None:
         if self._watchers.get(watcher.process) is watcher:

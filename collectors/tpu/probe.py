@@ -4,6 +4,7 @@ import importlib.util
 import os
 
 from profiler_daemon.collectors.base import Roots, UnavailableError
+from profiler_daemon.collectors.devices import find_on_pci
 from profiler_daemon.config.schema import TpuSettings
 
 INSTALL = 'reading TPUs needs tpu-info. From the clone, run: pip install ".[tpu]"'
@@ -14,7 +15,7 @@ _MODELS = ("0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076")  # v2 and
 
 
 def probe(settings: TpuSettings, roots: Roots) -> None:
-    if not _named_ports(settings) and not _has_chips(roots):
+    if not _named_ports(settings) and not find_on_pci(roots.sys, _VENDOR, _MODELS):
         raise UnavailableError("no TPU was found. If there is one, name its runtime's ports in collectors.tpu.ports.")
     if importlib.util.find_spec("tpu_info") is None:
         raise UnavailableError(INSTALL)
@@ -31,15 +32,3 @@ def _named_ports(settings: TpuSettings) -> list[int]:
             source = "collectors.tpu.ports" if settings.ports else _PORTS_VARIABLE
             raise UnavailableError(f"{source} has {word!r}, which is not a port. Write numbers, such as 8431.")
     return list(dict.fromkeys(map(int, words)))
-
-
-def _has_chips(roots: Roots) -> bool:
-    for folder in roots.sys.glob("bus/pci/devices/*"):
-        try:
-            if (folder / "vendor").read_text().strip() == _VENDOR and (
-                folder / "device"
-            ).read_text().strip() in _MODELS:
-                return True
-        except OSError:
-            continue
-    return False

@@ -27,10 +27,13 @@ def _mounts() -> dict[str, cgroups.Mount]:
 
 
 class Ending:
-    def __init__(self, loop: Loop, process: Process, on_end: Callable[[Ended], None]) -> None:
+    def __init__(
+        self, loop: Loop, process: Process, catch_up: Callable[[], None], on_end: Callable[[Ended], None]
+    ) -> None:
         self.status: int | None = None  # As waitpid gives it.
         self.exiting: Exiting | None = None  # Its Python ran its exit handlers.
         self._loop, self._process, self._on_end = loop, process, on_end
+        self._catch_up = catch_up
         self._kills: deque[tuple[int | None, int | None]] = deque(maxlen=3)
         self._events, self._membership = "", b""
         self._time: int | None = None
@@ -73,6 +76,7 @@ class Ending:
         self._loop.soon(lambda: self._conclude(kills, _TRIES))
 
     def _conclude(self, kills: int, tries: int) -> None:
+        self._catch_up()
         if self.status is None and self._pidfd is not None:
             self.status = exits.wait_status(self._pidfd, self._process.pid)
         if self.status is None and tries:

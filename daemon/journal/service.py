@@ -54,7 +54,9 @@ class _Waiting:
 class JournalService:
     is_waiting = False
 
-    def __init__(self, loop: Loop, pods: PodDirectory) -> None:
+    def __init__(self, loop: Loop, pods: PodDirectory, catch_up: Callable[[], None]) -> None:
+        """`catch_up` takes in what jobs and their watchers have sent."""
+        self._catch_up = catch_up
         self.settings, self._pods = JournalSettings(enabled=False), pods
         self._loop, self._disk, self._folder = loop, Background(loop, "journal"), Path()
         self._entries: dict[Process, Entry] = {}
@@ -72,7 +74,8 @@ class JournalService:
             if (task := processes.read_task(process.pid, process.pid) or task) is None:
                 return None
             entry = self._entries[process] = Entry(process, task)
-            self._endings[process] = Ending(self._loop, process, functools.partial(self._ended, process))
+            on_end = functools.partial(self._ended, process)
+            self._endings[process] = Ending(self._loop, process, self._catch_up, on_end)
         self._identify(process, entry, identity)
         return entry
 
@@ -182,7 +185,7 @@ class JournalService:
         if self._readers[peer.tenant] >= _MOST_READERS:
             raise RefusedError("limit", f"a user reads the journal at most {_MOST_READERS} times at once. Try again.")
         self._readers[peer.tenant] += 1
-        connection.on_close.append(lambda: self._readers.subtract([peer.tenant]))
+        connection.on_close.append(functools.partial(self._has_read, peer.tenant))
         self.flush()
         troubles = [
             each.trouble
@@ -192,6 +195,9 @@ class JournalService:
         living = {entry.rank.key for entry in self._entries.values()}
         work = functools.partial(_read, self._folder, peer, request, living)
         self._disk.run(work, functools.partial(_send, connection, troubles))
+
+    def _has_read(self, tenant: Tenant) -> None:
+        self._readers -= Counter([tenant])  # Which drops a count of zero.
 
 
 def _store(folder: Path, name: object) -> "Store":

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from profiler_daemon.config.schema import PrometheusSettings
 from profiler_daemon.daemon.collector_scheduler import CollectorScheduler
+from profiler_daemon.daemon.ebpf_service import EbpfService
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.triggers.attached import AttachedJob, Step
 from profiler_daemon.daemon.triggers.job_registry import JobRegistry
-from profiler_daemon.daemon.waits import Waits
 from profiler_daemon.errors import describe
 from profiler_daemon.records import Packet, Record
 
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Endpoint:
-    def __init__(self, loop: Loop, scheduler: CollectorScheduler, waits: Waits, registry: JobRegistry) -> None:
-        self._loop, self._scheduler, self._waits, self._registry = loop, scheduler, waits, registry
+class MetricsEndpoint:
+    def __init__(self, loop: Loop, scheduler: CollectorScheduler, ebpf: EbpfService, registry: JobRegistry) -> None:
+        self._loop, self._scheduler, self._ebpf, self._registry = loop, scheduler, ebpf, registry
         self._settings = PrometheusSettings()
         self._exporter: Exporter | None = None  # It outlasts being turned off, and so do its counters.
         self._port: Port | None = None
@@ -44,7 +44,7 @@ class Endpoint:
             from profiler_daemon.daemon.metrics.port import Port
 
             if self._exporter is None:
-                self._exporter = Exporter(self._loop, self._scheduler, self._waits, self._registry.attached)
+                self._exporter = Exporter(self._loop, self._scheduler, self._ebpf, self._registry.attached)
                 self._exporter.configure(self._settings)
             self._port = Port(self._loop, address, self._exporter.scrape)
         except OSError as error:

@@ -9,12 +9,12 @@ from profiler_daemon.collectors.processes import Process
 from profiler_daemon.collectors.registry import COLLECTORS
 from profiler_daemon.config.schema import MAX_INTERVAL, PrometheusSettings
 from profiler_daemon.daemon.collector_scheduler import CollectorScheduler, Delivery
+from profiler_daemon.daemon.ebpf_service import EbpfService
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.metrics import health
 from profiler_daemon.daemon.metrics.jobs import Jobs
 from profiler_daemon.daemon.metrics.page import Page, Text
 from profiler_daemon.daemon.metrics.readings import Readings
-from profiler_daemon.daemon.waits import Waits
 from profiler_daemon.units import SECOND
 
 log = logging.getLogger(__name__)
@@ -25,9 +25,11 @@ _REUSE = 20  # A text serves for this many times what it took to make, so a floo
 class Exporter:
     is_waiting = False
 
-    def __init__(self, loop: Loop, scheduler: CollectorScheduler, waits: Waits, attached: Container[Process]) -> None:
+    def __init__(
+        self, loop: Loop, scheduler: CollectorScheduler, ebpf: EbpfService, attached: Container[Process]
+    ) -> None:
         self.jobs = Jobs(attached)
-        self._loop, self._scheduler, self._waits = loop, scheduler, waits
+        self._loop, self._scheduler, self._ebpf = loop, scheduler, waits
         self._settings = PrometheusSettings()
         self._readings = {name: Readings(name) for name, entry in COLLECTORS.items() if not entry.needs_processes}
         self._waiting: list[Callable[[Text | None], None]] = []
@@ -75,7 +77,7 @@ class Exporter:
 
     def _gather(self) -> Page:
         page = Page()
-        health.add_to(page, self._scheduler, self._waits)
+        health.add_to(page, self._scheduler, self._ebpf)
         page.room = self._settings.max_series
         for name, readings in self._readings.items():
             runner = self._scheduler.runners.get(name)

@@ -6,10 +6,11 @@ import os
 from typing import NamedTuple
 
 from profiler_daemon import __version__, clock
-from profiler_daemon.daemon import losses, status
+from profiler_daemon.daemon import losses
 from profiler_daemon.daemon.collector_scheduler import CollectorScheduler
+from profiler_daemon.daemon.collector_status import of_collectors
+from profiler_daemon.daemon.ebpf_service import EbpfService
 from profiler_daemon.daemon.metrics.page import Family, Page
-from profiler_daemon.daemon.waits import Waits
 from profiler_daemon.units import SECOND
 
 _BUILD = Family("build_info", "gauge", "Always 1, with the daemon's version.")
@@ -59,13 +60,12 @@ def unavailable() -> dict[str, str]:
     return {}
 
 
-def add_to(page: Page, scheduler: CollectorScheduler, waits: Waits) -> None:
+def add_to(page: Page, scheduler: CollectorScheduler, ebpf: EbpfService) -> None:
     page.add(_BUILD, 1, (("version", __version__),))
     lost = losses.LOST.copy()
-    for name, collector in status.of_collectors(scheduler, waits).items():
-        is_asleep = (
-            name in scheduler.runners and scheduler.runners[name].demand.interval is None
-        )  # Its last state is old.
+    for name, collector in of_collectors(scheduler, ebpf).items():
+        runner = scheduler.runners.get(name)
+        is_asleep = runner is not None and runner.demand.interval is None  # Its last state is old.
         if collector["state"] in ("ok", "failed") and not is_asleep:
             lost[name] += 0
             page.add(_SUCCESS, collector["state"] == "ok", (("collector", name),))

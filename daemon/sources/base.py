@@ -14,11 +14,11 @@ from profiler_daemon.collectors.processes import Process
 from profiler_daemon.collectors.tree import Tree
 from profiler_daemon.config.schema import Settings
 from profiler_daemon.daemon.connection import Connection
+from profiler_daemon.daemon.ebpf_service import EbpfService
 from profiler_daemon.daemon.follower_threads import FollowerThreads
 from profiler_daemon.daemon.loop import Callback, Loop
 from profiler_daemon.daemon.readiness import Readiness
 from profiler_daemon.daemon.requests import Subscribe
-from profiler_daemon.daemon.waits import Waits
 from profiler_daemon.records import Packet
 
 
@@ -42,7 +42,7 @@ class Shared(NamedTuple):
     loop: Loop
     roots: Roots
     threads: FollowerThreads
-    waits: Waits
+    ebpf: EbpfService
 
 
 class Context(NamedTuple):

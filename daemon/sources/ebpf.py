@@ -4,10 +4,10 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from profiler_daemon.daemon.ebpf_service import NAME
 from profiler_daemon.daemon.loop import Callback
 from profiler_daemon.daemon.sources.base import Context, Progress, Source
 from profiler_daemon.daemon.triggers.store import default_folder
-from profiler_daemon.daemon.waits import NAME
 from profiler_daemon.errors import describe
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class EbpfSource(Source):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._waits = context.shared.waits
+        self._ebpf = context.shared.ebpf
         self._feed: Feed | None = None  # None where eBPF is unavailable.
         self._is_started = False
         self._done: Callback = lambda: None
@@ -34,7 +34,7 @@ class EbpfSource(Source):
     def open(self) -> None:
         context = self.context
         assert context.tree
-        if reason := self._waits.why_not():
+        if reason := self._ebpf.why_not():
             context.unavailable({NAME: reason})
             return
         try:
@@ -46,18 +46,18 @@ class EbpfSource(Source):
 
     def poll(self, progress: Progress) -> None:
         if self._feed:
-            self._waits.poll(self._feed)
-            if self._waits.failure:
-                self.context.unavailable({f"{NAME}.failure": self._waits.failure})
+            self._ebpf.poll(self._feed)
+            if self._ebpf.failure:
+                self.context.unavailable({f"{NAME}.failure": self._ebpf.failure})
             if not self._is_started:
                 self._start(self._feed, progress.has_states)
         # Only now are all of the job's threads known, so only now can their last events be asked for.
-        if progress.is_last and not (self._feed and self._waits.finish(self._feed, self._done)):
+        if progress.is_last and not (self._feed and self._ebpf.finish(self._feed, self._done)):
             self._done()
 
     def hurry(self) -> None:
         if self._feed:
-            self._waits.release(self._feed)
+            self._ebpf.release(self._feed)
 
     def finish(self, done: Callback) -> None:
         self._done = done
@@ -71,7 +71,7 @@ class EbpfSource(Source):
         feed, self._feed = self._feed, None
         if feed:
             feed.close()
-            self._waits.remove(feed)
+            self._ebpf.remove(feed)
 
     def _start(self, feed: "Feed", has_states: bool) -> None:
         context, self._is_started = self.context, True
@@ -80,7 +80,7 @@ class EbpfSource(Source):
             context.unavailable({NAME: _NO_STATES})
             return
         context.connection.send({"type": "note", "source": NAME})
-        self._waits.add(feed, Path(context.settings.state_dir or default_folder()))
+        self._ebpf.add(feed, Path(context.settings.state_dir or default_folder()))
         # The job waits for eBPF's start-up, which would otherwise take CPU time from its first steps.
-        if self._waits.hold(feed, functools.partial(context.readiness.release, NAME)):
+        if self._ebpf.hold(feed, functools.partial(context.readiness.release, NAME)):
             context.readiness.hold(NAME)

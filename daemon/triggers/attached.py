@@ -67,6 +67,10 @@ class AttachedJob:
         self._told_until = dict.fromkeys((jobs.STEP, jobs.PYTHON_GC), clock.now())
         self.task = processes.read_task(process.pid, process.pid) or Task("", "X", 0, (process.pid,), (process.pid,))
 
+    @property
+    def is_awaited(self) -> bool:
+        return self.on_progress is not None
+
     def describe(self) -> Record:
         step = self.last_step
         steps = {"step": self._made, "step_ns": self._step_time, "stepped_at": step.end} if step else {}

@@ -14,7 +14,7 @@ from profiler_daemon.daemon.requests import Attach, RefusedError, Trace
 from profiler_daemon.daemon.subscription import Subscription
 from profiler_daemon.daemon.triggers.attached import Allowance, AttachedJob, Step
 from profiler_daemon.daemon.triggers.capture import AttachedCapture, Capture, StockCapture, check
-from profiler_daemon.daemon.triggers.kineto import Endpoint, StockJob
+from profiler_daemon.daemon.triggers.kineto import KinetoSocket, StockJob
 from profiler_daemon.records import Packet, Record
 
 
@@ -31,7 +31,7 @@ class JobRegistry:
         on_spans: Callable[[AttachedJob, Packet, list[Step]], None],
     ) -> None:
         self.attached: dict[Process, AttachedJob] = {}
-        self.kineto, self.pods = Endpoint(loop), pods
+        self.kineto, self.pods = KinetoSocket(loop), pods
         self._loop, self._scheduler, self._on_spans = loop, scheduler, on_spans
         self._followed: set[Process] = set()
         self._allowances: dict[Tenant, Allowance] = {}

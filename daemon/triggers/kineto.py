@@ -17,6 +17,7 @@ from profiler_daemon.collectors import processes
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.config.schema import KinetoSettings
 from profiler_daemon.daemon.collector_scheduler import TURNED_OFF
+from profiler_daemon.daemon.listener import bind_for_all
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.requests import Trace
 from profiler_daemon.records import Record
@@ -93,7 +94,7 @@ def config_for(request: Trace, job: StockJob, path: str) -> tuple[str, int]:
     return "\n".join(f"{key}={value}" for key, value in settings.items() if value is not None), start - now
 
 
-class Endpoint:
+class KinetoSocket:
     def __init__(self, loop: Loop) -> None:
         self.jobs: dict[int, StockJob] = {}
         self.state, self.reason = "off", ""
@@ -214,10 +215,10 @@ def _bound(address: bytes) -> socket.socket:
         endpoint = undo.enter_context(socket.socket(socket.AF_UNIX, kind))
         endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         endpoint.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
-        umask = os.umask(0o111)
-        try:
+        # The umask is every thread's, so it is left alone in the retries while another holds the socket.
+        if address == _ABSTRACT or os.path.lexists(address):
             endpoint.bind(address)
-        finally:
-            os.umask(umask)
+        else:
+            bind_for_all(endpoint, address)
         undo.pop_all()
     return endpoint

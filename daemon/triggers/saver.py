@@ -70,7 +70,10 @@ class Saver:
                 saved.rank, steps = job.identity.rank, firing.rule.save.steps
         action = _Action(firing, saved, note, self._connect)
         self._running[key] = threading.Thread(target=action.run, args=(store, steps), name="save", daemon=True)
-        self._running[key].start()
+        try:
+            self._running[key].start()
+        except RuntimeError:  # No thread is to be had. Raising would end the connection of the job that fired it.
+            return False
         return True
 
 

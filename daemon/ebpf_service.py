@@ -40,7 +40,7 @@ def _find_missing(roots: Roots) -> str:
         return f"it could not be checked: {describe(error)}."
 
 
-class Waits:
+class EbpfService:
     def __init__(self, loop: Loop, roots: Roots) -> None:
         self._loop, self._roots = loop, roots
         self._is_enabled = True
