@@ -29,7 +29,7 @@ class Exporter:
         self, loop: Loop, scheduler: CollectorScheduler, ebpf: EbpfService, attached: Container[Process]
     ) -> None:
         self.jobs = Jobs(attached)
-        self._loop, self._scheduler, self._ebpf = loop, scheduler, waits
+        self._loop, self._scheduler, self._ebpf = loop, scheduler, ebpf
         self._settings = PrometheusSettings()
         self._readings = {name: Readings(name) for name, entry in COLLECTORS.items() if not entry.needs_processes}
         self._waiting: list[Callable[[Text | None], None]] = []

@@ -155,6 +155,23 @@ def test_each_pod_has_its_own_share_of_a_limit(node):
     assert answers == ["status\n", "status\n"]
 
 
+BURST = """
+import sys
+sys.path.insert(0, {tests!r})
+from support.daemons import Client
+clients = [Client({socket!r}) for _ in range(3)]
+print(clients[2].status()["code"], flush=True)
+"""
+
+
+@needs_root
+def test_a_new_pods_connections_count_while_its_name_is_looked_up(node):
+    start, pod = node
+    daemon = start("limits: {connections_per_user: 2}")
+    with running(BURST.format(tests=str(ROOT / "tests"), socket=daemon.socket), pod("one")) as burst:
+        assert burst.stdout.readline() == "limit\n"
+
+
 @needs_root
 def test_two_pods_whose_jobs_have_one_pid_stay_apart_in_the_history(node, tmp_path):
     start, pod = node
