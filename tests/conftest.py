@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import os
 import shutil
 import signal
@@ -9,9 +10,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from profiler_daemon.cgroups import find_mounts
-from support import OPTIONAL, USER, wait_for
+from support import OPTIONAL, ROOT, USER, wait_for
 from support.daemons import Daemon
 
 # No test may reach a service that happens to run on this machine.
@@ -28,10 +30,48 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws constants from the modules imported so far, which depend on the tests that ran before.
+assert providers._get_local_constants
+providers._get_local_constants = lambda: providers._local_constants
+
+# The files that take longest. They start first, so that no worker is left to run one alone at the end.
+LONGEST = [
+    "kernels/test_debian.py",
+    "stacks/test_findings.py",
+    "harm/test_differential_eager.py",
+    "harm/test_awkward_jobs.py",
+    "journal/test_lives.py",
+    "project/test_docs_commands.py",
+    "harm/test_differential_compiled.py",
+    "harm/test_differential_torch_2_5.py",
+    "project/test_examples.py",
+    "triggers/test_attached.py",
+    "triggers/test_stock.py",
+    "triggers/test_run_inference.py",
+    "triggers/test_run_signals.py",
+    "triggers/test_rules.py",
+    "triggers/test_hook.py",
+]
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that skips for want of root or a package")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The collector would go through all of torch again and again, and pause tests for tenths of a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    places = {ROOT / "tests" / name: place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 def _refuse_skip(report, config):
@@ -129,6 +169,7 @@ def _is_removed(cgroup):
 @pytest.fixture
 def quarter_core(cpu_cgroup):
     (cpu_cgroup / "cpu.cfs_quota_us").write_text("25000")
+    (cpu_cgroup / "cpu.shares").write_text("100000")  # On a busy machine too, a job gets enough CPU to reach its quota.
     return cpu_cgroup
 
 

@@ -19,7 +19,6 @@ main()
 
 @pytest.mark.parametrize("has_steps", [True, pytest.param(False, marks=pytest.mark.system)])
 def test_a_throttled_job_gets_its_quota_and_its_slow_function(quarter_core, tmp_path, has_steps):
-    (quarter_core / "cpu.shares").write_text("100000")  # On a busy machine too, it gets enough CPU to reach its quota.
     job = [sys.executable, SUPPORT / "tokenizing_job.py", "--cgroup", quarter_core, *["--no-steps"] * (not has_steps)]
     length = ["--skip", 2, "--steps", 6] if has_steps else ["--duration", "1m"]
     words = ["run", "--socket", tmp_path / "none.sock", *length, "-o", tmp_path / "out", "--", *job]
@@ -29,7 +28,7 @@ def test_a_throttled_job_gets_its_quota_and_its_slow_function(quarter_core, tmp_
     message = next(each["message"] for each in found["findings"] if each["cause"] == "cpu_throttling")
     assert "25 ms per 100 ms" in message
     assert "resources.limits.cpu in the pod's spec, which is 250m" in message
-    assert "tokenize (tokenizing_job.py:" in done.stderr
+    assert "tokenize (tokenizing_job.py:" in " ".join(done.stderr.split())
 
 
 def test_with_no_temporary_folder_the_output_serves(tmp_path):

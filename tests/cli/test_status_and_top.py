@@ -9,6 +9,7 @@ from functools import partial
 from support import COMMAND, OTHER_USER, USER, as_user, cli, needs_perf, needs_root, run
 from support.daemons import Client
 from support.jobs import BUSY, IDLE, running
+from support.processes import await_asleep
 
 NAMED = "open('/proc/self/comm', 'w').write('[red]\\x1b[2J'); print(flush=True)\n"
 
@@ -40,6 +41,8 @@ def cells(frame, pid):
 @needs_perf
 def test_top_tells_a_spinning_process_from_a_sleeping_one_with_no_daemon():
     with running(NAMED + BUSY) as busy, running(IDLE) as idle:
+        busy.stdout.readline()
+        await_asleep(idle.pid)
         frame = cli("top", "--pid", busy.pid, idle.pid, "--interval", "500ms", "--events", "page-faults").stdout
     name, on_cpu, runnable, *_ = cells(frame, busy.pid)
     assert name == "[red]\\x1b[2J"

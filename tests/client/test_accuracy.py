@@ -143,12 +143,13 @@ def test_context_switches_agree_with_the_kernels_count(profiled):
 
 def test_a_garbage_collection_becomes_a_slice(profiled):
     def work():
+        kept = [[] for _ in range(200_000)]  # noqa: F841
         with record_function("collect"):
             gc.collect()
 
     trace = profiled(work)
     (outer,) = trace.slices("collect")
-    pause = max(trace.slices("Python GC"), key=lambda event: event["dur"])
+    pause = [each for each in trace.slices("Python GC") if each["args"]["generation"] == 2][-1]
     assert outer["ts"] <= pause["ts"] < pause["ts"] + pause["dur"] <= outer["ts"] + outer["dur"]
-    assert pause["dur"] > outer["dur"] / 2
+    assert pause["dur"] > outer["args"]["on_cpu_us"] / 2
     assert pause["tid"] != outer["tid"]

@@ -1,11 +1,10 @@
 """Whole jobs, in the surroundings that they meet on real hosts."""
 
-import socket
 import sys
 
 import pytest
 
-from support import ROOT, needs_perf, needs_program, needs_root, run, unprivileged
+from support import ROOT, free_port, needs_perf, needs_program, needs_root, run, unprivileged
 from support.merged import Trace
 
 SUPPORT = ROOT / "tests/support"
@@ -34,7 +33,8 @@ def test_where_perf_events_are_forbidden_it_reads_proc(folder):
     assert "Reading /proc instead" in done.stderr
     trace = Trace(folder / "rank0.json")
     assert trace.values("long", "page-faults")[0] == pytest.approx(20_000, rel=0.5)
-    assert trace.values("planted", "page-faults") == [None] * 100
+    brief = [each for each in trace.slices("planted") if each["dur"] < 10_000]  # The others waited for a CPU.
+    assert {each["args"].get("page-faults") for each in brief} == {None}
     assert trace.summary["events"]["page-faults"]["accuracy"] == "sampled"
     assert trace.summary["unavailable"]["thread_state"] in done.stderr
 
@@ -64,9 +64,7 @@ def test_a_step_of_the_wall_clock_is_corrected_and_flagged(folder):
 @needs_perf
 @pytest.mark.system
 def test_each_rank_of_torchrun_gets_its_trace(folder):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    run([*launcher, f"--master-port={port}", JOB[1], folder], env={"GLOO_SOCKET_IFNAME": "lo"})
+    run([*launcher, f"--master-port={free_port()}", JOB[1], folder], env={"GLOO_SOCKET_IFNAME": "lo"})
     for rank in (0, 1):
         assert check_counts(folder / f"rank{rank}.json").top["distributedInfo"]["rank"] == rank

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profiler_daemon.client import xla
-from support import ROOT, needs_root, run
+from support import ROOT, needs_root, run, wait_for
 from support.daemons import spans
 from support.merged import Trace
 
@@ -44,7 +44,7 @@ def test_real_torch_xla(daemon, folder):
     assert all(0 < op["args"]["lazy_tracing_us"] <= op["dur"] + 0.001 for op in traced)
 
     # The optimizer ends a step before the sync that compiles it.
-    steps = spans(daemon.history(), "step")[2:]
+    steps = wait_for(lambda: len(found := spans(daemon.history(), "step")) == 6 and found[2:])
     assert [(step["xla_recompiles"], step["xla_compile_us"] > 0) for step in steps][1:] == [
         (0, False),
         (1, True),

@@ -15,7 +15,13 @@ def test_planted_work_shows_in_the_processs_figures(read):
     assert 10_000 <= after["process_page_faults"] - before["process_page_faults"] < 11_000
     assert after["process_resident_bytes"] - before["process_resident_bytes"] > 9000 * PAGE
     assert after["process_cpu_seconds"] - before["process_cpu_seconds"] >= 0.08
-    assert after["process_threads"] == len(os.listdir("/proc/self/task"))
+
+
+def test_threads_are_counted(read):
+    code = "import threading; threading.Thread(target=threading.Event().wait).start(); print(flush=True); input()"
+    with running(code) as job:
+        job.stdout.readline()
+        assert read(ProcessCollector, [identify(job.pid)])[0]["process_threads"] == 2
 
 
 def test_a_name_with_brackets_and_spaces_does_not_shift_the_fields(read):

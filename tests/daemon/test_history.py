@@ -31,16 +31,17 @@ def pids(records):
 
 def test_it_is_bounded_in_time(start_daemon):
     daemon = start_daemon(FAST + "history: {duration: 300ms}")
-    time.sleep(0.7)
-    asked = time.monotonic_ns()
-    records = daemon.history()
-    assert len(times(records)) > 2
-    assert times(records)[0] > asked - 300e6
-    assert of_type(records, "note")[0]["bound"] == "history.duration ends"
+
+    def is_cut():
+        asked, records = time.monotonic_ns(), daemon.history()
+        assert all(each > asked - 300e6 for each in times(records))
+        return len(times(records)) > 2 and of_type(records, "note")[0]["bound"] == "history.duration ends"
+
+    wait_for(is_cut)
 
 
 def test_it_is_bounded_in_bytes(start_daemon):
-    daemon = start_daemon(FAST + "history: {memory: 16KB}")
+    daemon = start_daemon(FAST + "history: {memory: 16KB, processes: 0}")
     wait_for(lambda: of_type(daemon.history(), "note")[0]["bound"] == "history.memory is full")
     assert 12_000 < daemon.status()["history"]["bytes"] <= 16_384
 
@@ -57,6 +58,7 @@ def test_a_long_one_arrives_whole_at_a_slow_readers_pace(start_daemon):
 
 
 def test_record_saves_it_and_says_how_little_there_was(daemon, tmp_path):
+    daemon.await_history("host_memory_total_bytes")
     asked = time.monotonic_ns()
     done = cli("record", "--last", "5m", "--socket", daemon.socket, "-o", tmp_path / "run.msgpack")
     assert "history holds only the last" in done.stderr
@@ -136,12 +138,16 @@ import pathlib, subprocess, sys, time
 from support import USER, OTHER_USER, wait_for
 from support.daemons import Daemon, Client, client_of, rows
 
+from support.processes import stopped
+
 daemon = Daemon(pathlib.Path(sys.argv[1]), sys.argv[2])
 daemon.status()
 for uid in (OTHER_USER, USER):
-    pathlib.Path("/proc/sys/kernel/ns_last_pid").write_text("499")  # This pid namespace's own.
     born = time.monotonic_ns()
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=uid) as job, Client(daemon.socket) as client:
+    with stopped(daemon.process):  # Or a new thread of its own could take the pid.
+        pathlib.Path("/proc/sys/kernel/ns_last_pid").write_text("499")  # This pid namespace's own.
+        job = subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=uid)
+    with job, Client(daemon.socket) as client:
         assert job.pid == 500
         client.subscribe(pid=500, per_op=False)
         wait_for(lambda: any(time > born and key == 500 for time, key, _ in rows(daemon.history(), 'process_threads')))

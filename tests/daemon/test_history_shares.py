@@ -53,7 +53,7 @@ def test_whoever_stays_within_a_share_keeps_all_and_the_others_keep_their_newest
 @needs_root
 def test_a_flood_of_steps_costs_only_its_own_user(start_daemon, tmp_path):
     daemon = start_daemon("history: {memory: 1MB, processes: 0}\ncollectors: {host: {interval: 1h}}")
-    first = wait_for(lambda: rows(daemon.history(), "host_memory_total_bytes"))[0]
+    first = daemon.await_history("host_memory_total_bytes")
     with (
         reporter(daemon, partial(as_user, USER)) as quiet,
         reporter(daemon, partial(as_user, OTHER_USER)) as flood,

@@ -10,6 +10,7 @@ import pytest
 
 from support import wait_for
 from support.daemons import Client, of_type, rows
+from support.processes import has_ended
 
 SERVE = """\
 import pathlib, sys
@@ -35,15 +36,16 @@ def host_of(daemon):
 def check_failure_and_recovery(daemon, cause, mend, reason):
     with Client(daemon.socket) as client:
         client.subscribe(follow=True, per_op=False, events=[], interval=50_000_000)
-        wait_for(lambda: host_of(daemon)["state"] == "ok")
+        client.await_sample("host_memory_total_bytes", 0)
         cause()
-        wait_for(lambda: host_of(daemon)["state"] == "failed")
+        failure = wait_for(lambda: (found := host_of(daemon))["state"] == "failed" and found)
         failed = time.monotonic_ns()
-        assert reason in host_of(daemon)["reason"]
-        time.sleep(0.3)
+        assert reason in failure["reason"]
+        client.await_sample("process_threads", failed)
         mended = time.monotonic_ns()
         mend()
         wait_for(lambda: host_of(daemon)["state"] == "ok")
+        client.await_sample("host_memory_total_bytes", mended)
         records = client.stop()
 
     def meanwhile(name):
@@ -51,7 +53,6 @@ def check_failure_and_recovery(daemon, cause, mend, reason):
 
     assert meanwhile("process_threads")
     assert not meanwhile("host_memory_total_bytes")
-    assert rows(records, "host_memory_total_bytes")[-1][0] > mended
     assert any(gap["source"] == "host" and reason in gap["reason"] for gap in of_type(records, "gap"))
     assert f"collector host: failed: {reason}" in daemon.log
     assert host_of(daemon)["failures"] >= 1
@@ -86,7 +87,7 @@ def test_a_collector_that_crashes(start_daemon):
     check_failure_and_recovery(daemon, crash, lambda: None, "it crashed with SIGSEGV")
     (child,) = psutil.Process(daemon.pid).children()
     daemon.stop(signal.SIGKILL)
-    wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: has_ended(child.pid))
 
 
 def test_retries_back_off(start_daemon, proc):

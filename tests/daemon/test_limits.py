@@ -68,6 +68,7 @@ def test_with_no_descriptor_left_it_says_so_and_recovers(daemon):
 
 
 @needs_perf
+@pytest.mark.system  # Its faults would overflow the rings of the quick tests that follow a whole CPU.
 def test_a_client_that_never_reads_loses_counted_rows_and_holds_up_no_other(start_daemon):
     shrink = "from profiler_daemon.daemon import budgets; budgets._CLIENT_QUEUE = 1 << 18"
     code = f"{shrink}; import sys; from profiler_daemon.cli import main; main(sys.argv[4:])"
@@ -89,10 +90,9 @@ def test_a_client_that_never_reads_loses_counted_rows_and_holds_up_no_other(star
 
 
 def test_half_a_request_holds_up_no_one_and_a_killed_client_is_forgotten(daemon):
-    before = daemon.status()["clients"]
     subscriber = f"import profiler_daemon, os\nos.environ['PROFILER_DAEMON_SOCKET'] = {daemon.socket!r}\n"
     with Client(daemon.socket) as half, running(f"{subscriber}with profiler_daemon.record(): input()") as job:
         half.socket.sendall(b"\x82\xa4type\xa9subs")
         wait_for(lambda: [each["pid"] for each in daemon.status()["jobs"]] == [job.pid])
-    wait_for(lambda: daemon.status()["clients"] == before)
+    wait_for(lambda: daemon.status()["clients"] == 0)
     assert daemon.status()["jobs"] == []

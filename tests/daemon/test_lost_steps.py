@@ -3,29 +3,18 @@
 import contextlib
 import json
 import re
-import signal
 import subprocess
 from functools import partial
-from pathlib import Path
 
 import msgpack
 import pytest
 
 from support import COMMAND, OTHER_USER, USER, as_user, cli, needs_root, wait_for
 from support.daemons import Client, client_of, load, of_type, spans
+from support.processes import stopped
 from support.reporter import attached_job, reporter
 
 FLOOD = 30_000
-
-
-@contextlib.contextmanager
-def stopped(process):
-    process.send_signal(signal.SIGSTOP)
-    wait_for(lambda: ") T " in Path(f"/proc/{process.pid}/stat").read_text())
-    try:
-        yield
-    finally:
-        process.send_signal(signal.SIGCONT)
 
 
 @contextlib.contextmanager

@@ -7,10 +7,12 @@ from support.daemons import Client, rows
 def test_a_reload_swaps_settings_and_keeps_clients_and_history(daemon):
     with Client(daemon.socket) as client:
         client.subscribe(interval=50_000_000).until("samples")
+        daemon.await_history("host_memory_total_bytes")
         before = time.monotonic_ns()
         daemon.reload("collectors: {cgroup: {enabled: false}, host: {interval: 30ms}}")
         after = time.monotonic_ns()
-        assert rows(client.stop(), "host_memory_total_bytes")[-1][0] > after
+        client.await_sample("host_memory_total_bytes", after)
+        client.stop()
     assert daemon.status()["collectors"]["cgroup"]["state"] == "off"
     assert rows(daemon.history(), "host_memory_total_bytes")[0][0] < before
     assert "interval: 30ms" in cli("config", "show", "--socket", daemon.socket).stdout

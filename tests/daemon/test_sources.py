@@ -1,5 +1,6 @@
 """A source that the daemon has never heard of takes one class and one line, which are in added_source.py."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -27,7 +28,11 @@ def job():
 
 
 def helpers(daemon):
-    return [child for child in psutil.Process(daemon.pid).children() if child.name() == "cat"]
+    found = []
+    for child in psutil.Process(daemon.pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [child] * (child.name() == "cat")
+    return found
 
 
 def test_it_hears_of_each_thread_and_the_job_waits_for_its_start(daemon, job):

@@ -304,22 +304,16 @@ def test_the_daemon_outlives_the_driver(nvml, start_daemon, fault, reason):
     with Client(daemon.socket) as client:
         client.subscribe(follow=True, per_op=False, events=[], interval=50_000_000)
 
-        def await_row(name, since):
-            for _ in client:
-                if any(each[0] > since for each in rows(client.records, name)):
-                    return
-                assert time.monotonic_ns() - since < 30e9
-
-        await_row("gpu_process_memory_bytes", time.monotonic_ns())
+        client.await_sample("gpu_process_memory_bytes", time.monotonic_ns())
         nvml.fail(1, fault, "energy")
         broken = time.monotonic_ns()
         wait_for(lambda: state() == "failed")
-        await_row("host_memory_total_bytes", time.monotonic_ns())
+        client.await_sample("host_memory_total_bytes", time.monotonic_ns())
         mended = time.monotonic_ns()
         nvml.fail(1, 0)
         nvml.control.step = 1
         wait_for(lambda: state() == "ok")
-        await_row("gpu_temperature_celsius", mended)
+        client.await_sample("gpu_temperature_celsius", mended)
         records = client.stop()
     gap = next(gap for gap in of_type(records, "gap") if gap["source"] == "nvidia")
     assert reason in gap["reason"]
@@ -330,6 +324,7 @@ def test_the_daemon_outlives_the_driver(nvml, start_daemon, fault, reason):
     assert len(psutil.Process(daemon.pid).children()) == 1
 
 
+@pytest.mark.system
 @needs_root
 @needs_program("systemd-analyze", "systemd")
 def test_under_the_shipped_unit(library):

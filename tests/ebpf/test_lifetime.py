@@ -10,6 +10,7 @@ from profiler_daemon.collectors.ebpf import cache
 from support import unprivileged, wait_for
 from support.daemons import Client, of_type, rows
 from support.ebpf import ON, needs_ebpf, probes, until_watched
+from support.processes import has_ended
 
 
 def with_ebpf(test):
@@ -76,7 +77,7 @@ def test_a_compiler_does_not_outlive_its_daemon(start_daemon):
         (compiler,) = wait_for(lambda: probes(daemon, "compiler"))
         compiler.suspend()
         daemon.stop()
-    wait_for(lambda: not compiler.is_running() or compiler.status() == "zombie")
+    wait_for(lambda: has_ended(compiler.pid))
 
 
 @with_ebpf
@@ -144,4 +145,4 @@ def test_a_crash_or_a_hang_costs_only_its_own_data_and_it_ends_with_the_daemon(s
         assert state(daemon)["state"] == "ok"
         (probe,) = probes(daemon)
         daemon.stop(signal.SIGKILL)
-    wait_for(lambda: not probe.is_running() or probe.status() == "zombie")
+    wait_for(lambda: has_ended(probe.pid))

@@ -22,6 +22,7 @@ from support.reporter import attached_job
 
 pytestmark = [
     pytest.mark.system,
+    pytest.mark.alone,
     needs_root,
     needs_program("prometheus", "prometheus"),
     needs_program("promtool", "prometheus"),

@@ -20,6 +20,7 @@ from support.sshd import start_sshd
 
 pytestmark = [
     pytest.mark.system,
+    pytest.mark.alone,
     pytest.mark.filterwarnings("ignore::FutureWarning:hta"),
     needs_root,
     needs_perf,

@@ -9,6 +9,7 @@ import pytest
 from support import ROOT, SHARED, cli, needs_shared, wait_for
 from support.jobs import running
 from support.lives import ask, job
+from support.processes import await_asleep
 
 STUCK = ROOT / "tests/support/stuck_job.py"
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 3)
@@ -66,12 +67,14 @@ def test_report_and_trace_give_the_same_verdict(answers, shared_daemon, tmp_path
 
 def test_a_python_that_is_not_attached_gives_stacks_and_no_verdict():
     with running("def serve(): input()\nserve()") as process:
+        await_asleep(process.pid)
         found = json.loads(cli("stacks", "--pid", process.pid, "--json").stdout)
     assert (found["findings"], found["groups"][0]["frames"][0]["function"]) == ([], "serve")
     done = cli("stacks", "--pid", process.pid, check=False)
     assert (done.returncode, "no such process" in done.stderr) == (1, True)
 
 
+@pytest.mark.system
 def test_the_rule_saves_stacks_once_also_after_a_restart(start_daemon, tmp_path):
     daemon = start_daemon()
     with job(daemon, STUCK, "native_gil") as process:

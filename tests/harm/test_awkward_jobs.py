@@ -12,10 +12,14 @@ from support.training import step_numbers
 pytestmark = needs_perf
 
 PRELUDE = """\
-import os, signal, sys, threading, time, torch
+import gc, os, signal, sys, threading, time
+gc.disable()  # Collections are a third of the time that torch takes to start and to end.
+import torch
 torch.set_num_threads(1)
 model = torch.nn.Linear(8, 8)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+gc.freeze()
+gc.enable()
 
 def train(count, optimizer=optimizer, model=model):
     for _ in range(count):

@@ -129,6 +129,6 @@ def test_on_torch_2_5_a_stalled_job_keeps_its_stacks_and_steps_hold_their_ranges
         job.finish()
     trace = stepping["trace"]
     for step, inner in zip(trace.slices("ProfilerStep#"), trace.slices("whole step"), strict=True):
-        assert step["dur"] / 2 < inner["dur"] <= step["dur"]
+        assert 10_000 <= inner["dur"] <= step["dur"]  # The range holds a sleep of 10 ms.
     assert "torch 2.5.1 cannot profile another thread" in stalled["notes"][0]
     assert stalled["trace"].slices("<module> (trainer.py")

@@ -34,16 +34,27 @@ def ended(daemon, name):
     return wait_for(lambda: next((each["ended"] for each in ask(daemon, "jobs")["jobs"] if each["job"] == name), None))
 
 
-def test_a_new_daemon_names_the_slow_steps_their_function_and_the_end(daemon, tmp_path):
-    code = f"{STEPS}steps(100); steps(30, poll_scheduler); steps(100); time.sleep(1); os.kill(os.getpid(), 9)"
+def finding(report, cause):
+    """A busy machine adds findings of its own, which may come first."""
+    found = [each for each in report["findings"] if each["cause"] == cause]
+    assert found, report["findings"]
+    return found[0]
+
+
+def test_a_new_daemon_names_the_slow_steps_their_function_and_the_end(daemon, folder, tmp_path):
+    code = f"{STEPS}steps(100); steps(30, poll_scheduler); steps(100); time.sleep(1); print(flush=True); time.sleep(99)"
     with job(daemon, "-c", code, SLURM_JOB_ID="8812") as process:
-        process.wait()
-    time.sleep(1)
+        process.stdout.readline()
+        wait_for(lambda: [each.get("step") for each in daemon.status()["jobs"]] == [230])
+        process.kill()
+    # A request would set a write going, so this looks at the file.
+    store = Store(folder / f"state/journal/{os.geteuid()}.sqlite")
+    wait_for(lambda: store.path.exists() and any(each.ended for each in store.ranks()))
     daemon.stop(signal.SIGKILL)
     daemon.start()
     found = ask(daemon, "report", "--job", "8812", "--html", tmp_path / "a.html")
-    first, (run,) = found["findings"][0], found["runs"]
-    assert (first["cause"], first["where"][0]["function"]) == ("blocking_call", "poll_scheduler")
+    first, (run,) = finding(found, "blocking_call"), found["runs"]
+    assert first["where"][0]["function"] == "poll_scheduler"
     assert set(range(100, 130)) <= set(first["steps"]) <= set(range(90, 140))
     assert run["ended"] | {"time": ""} == {"how": "signal", "status": 9, "step": 229, "time": ""}
     assert (run["last_stack"][0]["function"], run["phases_us"]["startup"] > 0) == ("<module>", True)
@@ -107,12 +118,14 @@ def test_a_leak_that_reaches_its_cgroups_limit_reads_out_of_memory(daemon, small
     def inside(command):
         return ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', small_cgroup, *command]
 
-    code = f"{STEPS}kept = []; steps(10**6, lambda: (kept.append(b'x' * 2_000_000), time.sleep(0.02)))"
+    # A leak must grow at a steady rate, so the clock paces these steps, and not the machine's load.
+    pace = "time.sleep(max(start + 0.025 * len(kept) - time.monotonic(), 0))"
+    code = f"{STEPS}kept, start = [], time.monotonic(); steps(10**6, lambda: (kept.append(b'x' * 2_000_000), {pace}))"
     with job(daemon, "-c", code, wrap=inside, SLURM_JOB_ID="leak") as process:
         assert process.wait() == -signal.SIGKILL
     assert ended(daemon, "leak")["how"] == "out_of_memory"
-    first = ask(daemon, "report", "--job", "leak")["findings"][0]
-    assert (first["cause"], first["pid"]) == ("memory_growth", process.pid)
+    first = finding(ask(daemon, "report", "--job", "leak"), "memory_growth")
+    assert first["pid"] == process.pid
     assert first["bytes_per_step"] == pytest.approx(2e6, rel=0.1)
 
 
@@ -176,5 +189,4 @@ def test_a_daemon_that_is_killed_100_times_leaves_all_but_its_last_seconds(daemo
 @needs_shared
 def test_a_capture_shows_the_reported_leak(tmp_path, daemon):
     cli("run", "--steps", 40, "-o", tmp_path, "--", sys.executable, SHARED / "cases/slow.py", "leak")
-    first = ask(daemon, "report", tmp_path)["findings"][0]
-    assert (first["cause"], 3e6 < first["bytes_per_step"] < 7e6) == ("memory_growth", True)
+    assert 3e6 < finding(ask(daemon, "report", tmp_path), "memory_growth")["bytes_per_step"] < 7e6

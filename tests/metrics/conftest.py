@@ -1,26 +1,20 @@
 import contextlib
 import http.client
-import socket
 import time
 from array import array
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import wait_for
+from support import PATIENCE, free_port, wait_for
 from support.daemons import Client
-
-
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Scraped:
     """A daemon with /metrics on loopback."""
 
     def __init__(self, start_daemon, config, more, **options):
-        self.port = _free_port()
+        self.port = free_port()
         self.daemon = start_daemon(self._config(config, more), **options)
         wait_for(lambda: self.daemon.status()["prometheus"]["state"] == "ok")
 
@@ -31,7 +25,7 @@ class Scraped:
         self.daemon.reload(self._config(config, more))
 
     def ask(self, method="GET", path="/metrics", host="127.0.0.1", **options):
-        with contextlib.closing(http.client.HTTPConnection(host, self.port, timeout=20)) as connection:
+        with contextlib.closing(http.client.HTTPConnection(host, self.port, timeout=PATIENCE)) as connection:
             connection.request(method, path, **options)
             response = connection.getresponse()
             return response, response.read()
@@ -77,11 +71,6 @@ class Job(Client):
             details={name: array("d", column).tobytes() for name, column in details.items()},
             dropped=dropped,
         )
-
-
-@pytest.fixture
-def free_port():
-    return _free_port
 
 
 @pytest.fixture

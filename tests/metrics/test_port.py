@@ -7,14 +7,14 @@ import psutil
 import pytest
 
 from profiler_daemon.daemon.metrics.port import MAX_CONNECTIONS
-from support import OPTIONAL, cli, wait_for
+from support import OPTIONAL, cli, free_port, wait_for
 
 
 def ports(daemon):
     return [each.laddr.port for each in psutil.Process(daemon.pid).net_connections() if each.status == "LISTEN"]
 
 
-def test_a_reload_turns_it_on_moves_it_and_turns_it_off(start_daemon, free_port):
+def test_a_reload_turns_it_on_moves_it_and_turns_it_off(start_daemon):
     daemon = start_daemon()
     assert (ports(daemon), daemon.status()["prometheus"]["state"]) == ([], "off")
     assert "/_ssl." not in Path(f"/proc/{daemon.pid}/maps").read_text()  # prometheus-client would bring it.
@@ -28,8 +28,7 @@ def test_a_reload_turns_it_on_moves_it_and_turns_it_off(start_daemon, free_port)
 
 
 def test_a_port_in_use_is_reported_and_tried_again(start_daemon):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
+    with socket.create_server(("127.0.0.1", port := free_port())):
         daemon = start_daemon(f"prometheus: {{listen: '127.0.0.1:{port}'}}")
         found = daemon.status()["prometheus"]
         assert found["state"] == "failed"
@@ -66,7 +65,7 @@ def test_it_answers_only_get_and_head_of_metrics(serve):
 
 def test_idle_and_slow_scrapers_hold_up_nobody_and_are_bounded(serve):
     served = serve("collectors: {host: {interval: 20ms}}")
-    before = served.value("host_page_faults_total")
+    before = wait_for(lambda: served.value("host_page_faults_total"))
     process = psutil.Process(served.daemon.pid)
     with contextlib.ExitStack() as stack:
         for index in range(3 * MAX_CONNECTIONS):

@@ -20,6 +20,7 @@ from profiler_daemon.config.schema import PerfSettings
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.events import parse_events
 from profiler_daemon.records import THREAD_STATES
+from support import PATIENCE
 from support.daemons import of_type, rows
 
 SYS = Path("/sys")
@@ -47,7 +48,7 @@ class Job:
 
     def exit(self):
         self.process.stdin.close()
-        return self.process.wait(20)
+        return self.process.wait(PATIENCE)
 
     def kill(self):
         with self.process, contextlib.suppress(ProcessLookupError):

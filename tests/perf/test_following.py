@@ -138,6 +138,7 @@ def test_a_thread_that_execs_is_followed_under_its_new_id(client, job):
     assert_planted(records, span, 500)
 
 
+@pytest.mark.system  # Its threads would overflow the rings of the quick tests that follow a whole CPU.
 def test_twenty_thousand_short_threads(daemon, client, job, strategy):
     subscribe(client, job)
     held = perf_descriptors(daemon.pid)

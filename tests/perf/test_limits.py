@@ -1,5 +1,6 @@
 """The follower in this process, where a test can starve it: of descriptors, ring space, CPUs and records."""
 
+import gc
 import os
 import statistics
 import struct
@@ -143,6 +144,7 @@ def test_inherited_events_are_used_only_within_the_budget(job, follow):
         job.start("thread")
     needed = (6 + 2) * len(CPUS) * 3
     roomy, tight = (Recorder(job.pid, descriptors=budget) for budget in (needed, needed - 1))
+    gc.collect()  # It could close earlier tests' files between the two counts.
     for recorder in (roomy, tight):
         before, perf_before = len(os.listdir("/proc/self/fd")), perf_descriptors()
         follower = follow(PerfFollower, recorder)

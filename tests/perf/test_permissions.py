@@ -65,7 +65,7 @@ def test_without_privilege_nothing_is_counted_as_zero(start_daemon, start_job):
 def test_little_locked_memory_shrinks_the_rings_and_says_so(start_daemon, start_job, strategy):
     def alone(command):
         """The limit is for all of a user's processes, and other tests run at the same time."""
-        return as_user(USER + 20, ["prlimit", "--memlock=65536", *command])
+        return as_user(USER + 3, ["prlimit", "--memlock=65536", *command])
 
     daemon, job = start_daemon(config(strategy=strategy), wrap=alone), start_job(wrap=alone)
     with Client(daemon.socket) as first, Client(daemon.socket) as second:

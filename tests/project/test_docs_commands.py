@@ -31,6 +31,8 @@ NOT_RUN = {
 JOB_ID = "8812"
 RUNS = ROOT / "tests/report/runs"
 SCRIPT = """
+import gc
+gc.disable()  # Collections are a third of the time that torch takes to start and to end.
 import torch
 
 torch.set_num_threads(1)
@@ -40,6 +42,8 @@ def predict(batch):
 
 model = torch.nn.Linear(64, 64)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+gc.freeze()
+gc.enable()
 for _ in range(40):
     loss = predict(torch.randn(8, 64))
 """

@@ -17,6 +17,7 @@ from profiler_daemon.stacks.batch import Batch
 from profiler_daemon.stacks.code import _lines, _lines_of_3_10
 from profiler_daemon.stacks.memory import Memory, TornError, UnreadableError
 from profiler_daemon.stacks.process import PythonProcess
+from support.processes import await_asleep
 from support.stacks import peer, started
 
 SLEEPING = "def a(): yield input()\ndef b(): list(a())\nprint(flush=True)\nb()"
@@ -62,6 +63,7 @@ def parsed(record):
 def test_damaged_memory(version):
     outcomes = set()
     with started("-c", SLEEPING, python=peer(f"python{version}") if version else sys.executable) as job:
+        await_asleep(job.pid)
         for seed in range(500):
             memory = Damaged(job.pid, seed, (0.01, 0.05, 0.2)[seed % 3])
             record = read_once(job.pid, memory)
@@ -74,6 +76,7 @@ def test_damaged_memory(version):
 
 def test_damaged_records():
     with started("-c", SLEEPING) as job:
+        await_asleep(job.pid)
         record = read_once(job.pid, Damaged(job.pid, 0, 0))
     dice, refused = random.Random(0), 0
     for _ in range(1000):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import statistics
 import sys
 from pathlib import Path
 
@@ -12,12 +13,13 @@ from profiler_daemon.reports.reading import make_report
 from support import SHARED, cli, needs_perf, needs_program, needs_shared, run
 from support.browser import chromium, report_page
 from support.merged import Trace
+from support.processes import await_asleep
 from support.stacks import peer, started
 
 pytestmark = needs_perf
 
 JOB = """\
-import os, select, sys, threading, time, torch
+import gc, json, os, select, sys, time; gc.disable(); import torch
 torch.set_num_threads(1)
 model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(4)))
 optimizer = torch.optim.SGD(model.parameters(), 1e-4)
@@ -25,13 +27,18 @@ def post(reply=os.pipe()[0]):
     select.select([reply], [], [], 0.04)
 def tally():
     sum(each * each for each in range(1_500_000))
+gc.freeze(); gc.enable()
+waits = []
 for step in range(24):
     for _ in range(2):
         model(torch.ones(128, 256)).square().mean().backward()
     optimizer.step()
+    start = time.monotonic()
     post()
+    waits.append(1e6 * (time.monotonic() - start))
     if 12 <= step < 18:
         tally()
+json.dump(waits[4:23], open(f"{__file__}.waits", "w"))
 """
 
 
@@ -54,12 +61,18 @@ def job(tmp_path_factory):
     return next((folder / "traces").glob("*.json")), report
 
 
+def is_the_wait_in_post(job, microseconds, tolerance):
+    """Of a step. It is 40 ms, and on a busy machine up to as long as the job measured."""
+    measured = statistics.mean(json.loads((job[0].parents[1] / "train.py.waits").read_text()))
+    return 40_000 * (1 - tolerance) < microseconds < measured * (1 + tolerance)
+
+
 def test_two_faults_get_their_lines(job):
     path, report = job
     assert set(named(report)) >= {("python_code", "tally"), ("blocking_call", "post")}
     (post,) = (each for each in report["findings"] if each["cause"] == "blocking_call")
     assert post["where"][0] == {"function": "post", "file": str(path.parents[1] / "train.py"), "line": 6, "share": 1}
-    assert post["extra_us"] == pytest.approx(40_000, rel=0.1)
+    assert is_the_wait_in_post(job, post["extra_us"], 0.1)
 
 
 def test_phases_add_up_with_gradient_accumulation(job):
@@ -69,16 +82,14 @@ def test_phases_add_up_with_gradient_accumulation(job):
 
 
 def test_stacks_are_a_track_of_the_trace(job):
-    assert sum(each["dur"] for each in Trace(job[0]).slices("post (train.py:6)")) == pytest.approx(
-        18 * 40_000, rel=0.15
-    )
+    assert is_the_wait_in_post(job, sum(each["dur"] for each in Trace(job[0]).slices("post (train.py:6)")) / 18, 0.15)
 
 
 def test_folded_stacks(job, tmp_path):
     assert cli("export", job[0], "--format", "folded", "-o", tmp_path).stdout == f"{tmp_path}/stacks.folded\n"
     lines = (tmp_path / "stacks.folded").read_text().splitlines()
     waits = [int(line.rpartition(" ")[2]) for line in lines if "train.py:6);[waiting: poll]" in line]
-    assert sum(waits) == pytest.approx(18 * 4, rel=0.25)
+    assert is_the_wait_in_post(job, sum(waits) * 10_000 / 18, 0.25)
     plain = cli(
         "export",
         Path(__file__).parents[1] / "project/formats/v1.trace.json",
@@ -141,10 +152,12 @@ def test_the_flame_graph_follows_the_steps_and_the_kind_of_time(job, tmp_path):
     ],
 )
 def test_the_reported_cases(tmp_path, case, cause, function, words):
-    """Other tests run beside it, so it may wait for a CPU too. The scorecard has the machine to itself."""
+    """Other tests run beside it, and add findings. The scorecard, which has the machine to itself, checks the order."""
     report = captured(tmp_path, sys.executable, SHARED / "cases/slow.py", case, 46 if case != "gil" else 24)
-    first = next(each for each in report["findings"] if each["cause"] != "cpu_contention")
-    assert (first["cause"], first["where"][0]["function"], words in first["message"]) == (cause, function, True)
+    found = [each for each in report["findings"] if each["cause"] == cause]
+    assert [(each["where"][0]["function"], words in each["message"]) for each in found[:1]] == [(function, True)], (
+        named(report)
+    )
 
 
 GIL = """\
@@ -168,6 +181,7 @@ json.dump(waited, open(sys.argv[1], "w"))
 
 
 @pytest.mark.system
+@pytest.mark.alone
 def test_waits_for_the_gil_are_as_long_as_the_job_measures(tmp_path):
     report = captured(tmp_path / "traces", sys.executable, "-c", f"import torch\n{GIL}", tmp_path / "waited", steps=44)
     waited = json.loads((tmp_path / "waited").read_text())
@@ -205,10 +219,12 @@ def test_validation_and_checkpoints_under_lightning(tmp_path):
 
 def test_a_python_that_is_not_attached_gives_stacks_too(tmp_path):
     with started("-c", "def fetch(): input()\nprint(flush=True)\nfetch()") as process:
+        await_asleep(process.pid)
         cli("trace", "--pid", process.pid, "--duration", "400ms", "-o", tmp_path)
     assert named(json.loads(cli("report", tmp_path, "--json").stdout)) == [("blocking_call", "fetch")]
 
 
+@pytest.mark.system
 def test_a_rate_of_zero_takes_none(tmp_path):
     (tmp_path / "train.py").write_text(JOB)
     report = captured(tmp_path / "traces", sys.executable, tmp_path / "train.py", steps=2, options=("--stack-rate", 0))

@@ -18,6 +18,7 @@ from profiler_daemon.readers.leaves import read_leaves
 from profiler_daemon.stacks import layouts
 from profiler_daemon.stacks.interpreter import DEEPEST
 from support import ROOT, USER, as_user, needs_perf, needs_program, needs_root, run, wait_for
+from support.processes import has_ended
 from support.stacks import VERSIONS, Read, peer, pid_of, started
 
 TARGET = Path(__file__).with_name("target.py")
@@ -150,20 +151,21 @@ def test_a_job_that_forks_execs_and_ends_is_unharmed_and_its_reader_ends(ending)
     start = (
         f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r})\n"
         "from support.stacks import StackReader, pid_of\n"
-        "reader = StackReader(); reader.start(500, 0); print(pid_of(reader), flush=True)\n"
+        "reader = StackReader(); reader.start(500, 0); reader._started.wait(); print(pid_of(reader), flush=True)\n"
     )
     # A child that outlives the job, and that no fork hook has run in, holds the job's end of the socket.
     linger = "import ctypes\nif not ctypes.PyDLL(None).fork(): os.read(0, 1); os._exit(0)\n"
     with started("-c", start + CHANGING + linger + ending) as job:
         assert [job.stdout.readline(), job.stdout.readline()] == ["\n", "whole\n"]
         reader = int(job.first_line)
-        wait_for(lambda: not psutil.pid_exists(reader) or psutil.Process(reader).status() == "zombie")
+        wait_for(lambda: has_ended(reader))
 
 
 def test_a_reader_that_is_killed_costs_only_its_stacks():
     with started("-c", "print(flush=True); input()") as job:
         reader = StackReader(job.pid)
         reader.start(100, 0)
+        reader._started.wait()
         os.kill(pid_of(reader), 9)
         wait_for(lambda: reader.trouble)
         reader.stop()
@@ -226,6 +228,7 @@ main()
 
 
 @pytest.mark.system
+@pytest.mark.alone
 @pytest.mark.parametrize("version", ["3.10", "3.12", "3.14"])
 def test_shares_are_those_that_the_job_measures_and_stacks_are_real(version):
     spent = {}

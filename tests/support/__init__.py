@@ -1,7 +1,10 @@
 """What the tests share."""
 
+import contextlib
+import itertools
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -17,6 +20,10 @@ COMMAND = [sys.executable, "-m", "profiler_daemon"]
 # Ids that need no account. A daemon sees the whole machine, so tests that run side by side each have their own.
 USER = 61501 + 10 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 OTHER_USER = USER + 1
+# Below the ports that the kernel hands out, and apart from those of the tests that run beside these.
+_PORTS = itertools.cycle(range(_FIRST_PORT := 10_000 + os.getpid() % 2000 * 10, _FIRST_PORT + 10))
+# Seconds after which a wait fails. Only a broken test waits so long, however busy the machine is.
+PATIENCE = 60
 
 # CI installs all that a test can need, and fails on any skip whose reason does not begin like this.
 OPTIONAL = "optional: "
@@ -62,7 +69,15 @@ def cli(*words, check=True, **options):
     return run([*COMMAND, *words], check=check, **options)
 
 
-def wait_for(condition, timeout=20):
+def free_port():
+    """Nothing else takes it before the test does."""
+    for port in itertools.islice(_PORTS, 10):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("all ten of this process's ports are in use")
+
+
+def wait_for(condition, timeout=PATIENCE):
     """The condition's first true value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

@@ -6,11 +6,12 @@ import re
 import signal
 import socket
 import subprocess
+import time
 from array import array
 
 import msgpack
 
-from support import COMMAND, wait_for
+from support import COMMAND, PATIENCE, wait_for
 
 
 def _without_ebpf(config):
@@ -72,6 +73,10 @@ class Daemon:
     def history(self, **options):
         return Client(self.socket).ask("history", **options)
 
+    def await_history(self, name):
+        """The first sample of that series. A daemon answers before it has taken any."""
+        return wait_for(lambda: rows(self.history(), name))[0]
+
     def reload(self, config):
         self.config.write_text(_quiet(config))
         before = self.log.count("reloaded")
@@ -81,7 +86,7 @@ class Daemon:
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
         self.process.send_signal(signal.SIGCONT)
-        return self.process.wait(20)
+        return self.process.wait(PATIENCE)
 
 
 class Client:
@@ -89,7 +94,7 @@ class Client:
 
     def __init__(self, path, hello=True):
         self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(20)
+        self.socket.settimeout(PATIENCE)
         self.socket.connect(path)
         self.records = []
         self._unpacker = msgpack.Unpacker()
@@ -125,6 +130,13 @@ class Client:
                 return record
             assert record["type"] != "error", record
         raise AssertionError(f"the connection closed before a {kind} record")
+
+    def await_sample(self, name, since):
+        """Reads on until it has a sample of that series from after that time."""
+        deadline = time.monotonic() + PATIENCE
+        while not any(at > since for at, _, _ in rows(self.records, name)):
+            assert time.monotonic() < deadline, f"no {name} in {PATIENCE} s"
+            self.until("samples")
 
     def subscribe(self, **options):
         self.send(type="subscribe", **options)

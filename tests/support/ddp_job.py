@@ -6,9 +6,9 @@ os.environ.setdefault("RANK", os.environ.get("SLURM_PROCID", "0"))
 cores = sorted(os.sched_getaffinity(0))
 os.sched_setaffinity(0, {cores[int(os.environ["RANK"]) % len(cores)]})
 
-import torch  # noqa: E402
+import torch
 
-import profiler_daemon  # noqa: E402
+import profiler_daemon
 
 profiler_daemon.attach()
 torch.set_num_threads(1)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -28,14 +29,23 @@ def _times_watched(client):
     return sum(value for _, _, value in rows(client.records, WAITS_WATCHED))
 
 
+def _hurry_compilers():
+    """A compilation that outlasts the hold goes on only on an idle CPU, and other tests may leave none."""
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+            if os.sched_getscheduler(process.pid) == os.SCHED_IDLE:
+                os.sched_setscheduler(process.pid, os.SCHED_OTHER, os.sched_param(0))
+
+
 def until_watched(client, times=1):
-    """A compilation that outlasts the hold goes on only on an idle CPU, so this can take long."""
     if _times_watched(client) >= times:
         return client
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 150
     for record in client:
         assert record["type"] != "unavailable" or record["name"] != "ebpf", record
         assert time.monotonic() < deadline, [each for each in client.records if each["type"] == "unavailable"]
+        if record["type"] == "clock":
+            _hurry_compilers()
         is_one_value = record["type"] == "samples" and record["value"] == 1.0
         if is_one_value and _times_watched(client) >= times:
             return client

@@ -4,16 +4,22 @@ A job whose 100 ranges named "planted" each touch 100 fresh pages, and whose ran
 It writes FOLDER/rank<RANK>.json, and prints its pid. Midway, it writes a number of seconds to STEP_FILE.
 """
 
+import gc
 import os
 import sys
 import time
 from pathlib import Path
+
+gc.disable()  # Collections are a third of the time that torch takes to start and to end.
 
 import torch
 from jobs import fresh_pages, touch
 from torch.profiler import record_function
 
 import profiler_daemon
+
+gc.freeze()
+gc.enable()
 
 if "RANK" in os.environ:
     torch.distributed.init_process_group("gloo")

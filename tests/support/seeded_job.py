@@ -5,11 +5,14 @@ after its second step until FOLDER/go exists, and with `profile` it writes a tra
 """
 
 import contextlib
+import gc
 import hashlib
 import os
 import sys
 import time
 from pathlib import Path
+
+gc.disable()  # Collections are a third of the time that torch takes to start and to end.
 
 import torch
 
@@ -184,6 +187,9 @@ def main(rank=None):
     torch.manual_seed(rank or 0)
     with watched():
         for step, model in enumerate(globals()[CASE]()):  # noqa: B007
+            if step == 0:
+                gc.freeze()
+                gc.enable()
             while step == 1 and WAY == "attach" and not (FOLDER / "go").exists():
                 time.sleep(0.01)
     weights = repr([each.tolist() for each in model.parameters()])

@@ -8,9 +8,11 @@ import gc
 import random
 import signal
 import sys
-import time
+import timeit
 import traceback
 from pathlib import Path
+
+gc.disable()  # Collections are a third of the time that torch takes to start and to end.
 
 import torch
 
@@ -66,9 +68,9 @@ work = profile if WAY == "profile" else train
 if WAY == "attach":
     profiler_daemon.attach()
 work()
-start = time.monotonic()
-work()
-longest = time.monotonic() - start if WAY == "profile" else 0.05
+gc.freeze()
+gc.enable()
+longest = min(timeit.repeat(work, "gc.enable()", number=1, repeat=3, globals={"gc": gc})) if WAY == "profile" else 0.05
 print(flush=True)
 if WAY == "attach":
     input()

@@ -13,7 +13,7 @@ from profiler_daemon.client.stack_reader import StackReader
 from profiler_daemon.formats import stacks
 from profiler_daemon.formats.recording import wire
 from profiler_daemon.records import STACK_STATES
-from support import ROOT
+from support import PATIENCE, ROOT
 
 VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
@@ -50,6 +50,7 @@ class Read:
         reader = StackReader(pid)
         try:
             reader.start(rate, 0)
+            assert reader.trouble or reader._started.wait(PATIENCE)  # `start` waits only for a second.
             during()
         finally:
             reader.stop()

@@ -15,14 +15,14 @@ first, second = threading.Lock(), threading.Lock()
 
 def flush_metrics():
     with second:
-        time.sleep(0.2)
         first.acquire()
 
 
 def lock():
     with first:
         threading.Thread(target=flush_metrics, name="flusher", daemon=True).start()
-        time.sleep(0.1)
+        while not second.locked():
+            time.sleep(0.01)
         second.acquire()
 
 

@@ -1,13 +1,19 @@
 """A job whose steps each spend 50 ms of CPU in `tokenize`, on any machine."""
 
 import argparse
+import gc
 import time
 from pathlib import Path
+
+gc.disable()  # Collections are a third of the time that torch takes to start and to end.
 
 import torch
 import torch._inductor.config  # A first capture would import it, which takes long under a quota.
 
 import profiler_daemon
+
+gc.freeze()
+gc.enable()
 
 
 def tokenize():

@@ -5,11 +5,13 @@ runs any line on its stdin as Python, and then prints the step's number. It ends
 steps, and prints its loss.
 """
 
-import gc  # noqa: F401
+import gc
 import os
 import select
 import sys
 import time
+
+gc.disable()  # Collections are a third of the time that torch takes to start and to end.
 
 import torch
 from jobs import fresh_pages, spin, touch  # noqa: F401
@@ -47,6 +49,8 @@ def train():
 
 
 train()
+gc.freeze()
+gc.enable()
 print(os.getpid(), flush=True)
 while step != last:
     if last is None and select.select([0], [], [], 0)[0]:

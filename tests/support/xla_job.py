@@ -13,11 +13,11 @@ import time
 folder = sys.argv[1]
 os.environ["PROFILER_DAEMON_SOCKET"] = f"{folder}/daemon0.sock"
 
-import torch  # noqa: E402
-import torch_xla  # noqa: E402
-import torch_xla.debug.metrics as metrics  # noqa: E402
+import torch
+import torch_xla
+import torch_xla.debug.metrics as metrics
 
-import profiler_daemon  # noqa: E402
+import profiler_daemon
 
 device = torch_xla.device()
 model = torch.nn.Linear(8, 8).to(device)

@@ -15,7 +15,7 @@ pytestmark = [*needs_systemd, needs_perf]
 def test_attached_and_stock_jobs_and_a_rule():
     with Booted() as machine, contextlib.ExitStack() as stack:
         machine.cli("service", "install")
-        rule = "{name: slow, when: {step_slower_than: 25x}, save: {steps: 2}}"
+        rule = "{name: slow, when: {step_slower_than: 50x}, save: {steps: 2}}"
         machine.write("/etc/profiler-daemon/config.yaml", f"triggers: [{rule}]")
         machine.write("/run/kineto.conf", "ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n")
         machine.systemctl("start", UNIT)
@@ -32,7 +32,7 @@ def test_attached_and_stock_jobs_and_a_rule():
         for target in targets:
             assert_counted(Trace(machine.path(target["file"])))
 
-        attached.do("time.sleep(1)")
+        attached.do("time.sleep(2)")
         (capture,) = wait_for(lambda: as_json("captures", "list")["captures"])
         trace = machine.cli("captures", "get", capture["id"], "-o", "/tmp/out", user=USER).stdout.split()[-1]
         assert_counted(Trace(machine.path(trace)), steps=2)

@@ -4,14 +4,20 @@ Runs a small seeded model 12 times, with no optimizer, and prints what it comput
 "number N".
 """
 
+import gc
 import queue
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+gc.disable()  # Collections are a third of the time that torch takes to start and to end.
+
 import torch
 from torch.profiler import record_function
+
+gc.freeze()
+gc.enable()
 
 CALLS = 12
 mode = sys.argv[1]

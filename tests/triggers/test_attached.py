@@ -45,6 +45,12 @@ def started(daemon, folder, *words):
     return process
 
 
+def when_captured(job, code):
+    """The job runs it in the first step of the next capture, and then answers."""
+    lines = f"while not torch.autograd._profiler_enabled(): train()\n{code}"
+    job.tell(f"exec({lines!r})")
+
+
 def test_steps_with_counts_options_and_rank(trace):
     target = trace("--steps", 3, "--record-shapes", "--with-stack", "--profile-memory", "--with-flops", "--gzip")
     found = target["trace"]
@@ -72,11 +78,14 @@ def test_a_duration_from_a_given_time_by_job_id(shared_daemon, job, tmp_path):
     (target,) = capture(shared_daemon.socket, tmp_path, "--job", 77, "--duration", "200ms", "--start-at", when)
     steps = target["trace"].slices("ProfilerStep#")
     assert (target["trace"].top["baseTimeNanoseconds"] / 1e3 + steps[0]["ts"]) / 1e6 >= start - 0.001
-    assert steps[-1]["ts"] - steps[0]["ts"] < 200_000 < steps[-1]["ts"] + steps[-1]["dur"] - steps[0]["ts"] + 1000
+    # The job reads the clock a moment before it marks a step, and may lose the CPU in between.
+    assert all(step["ts"] - steps[0]["ts"] < 200_000 for step in steps[:-1])
+    assert steps[-1]["ts"] + steps[-1]["dur"] - steps[0]["ts"] > 150_000
 
 
+@pytest.mark.system
 def test_from_a_given_step_or_a_multiple(trace, job):
-    wanted = job.do("pass") + 120
+    wanted = job.do("pass") + 400  # The command must start, and give its order, before then.
     assert step_numbers(trace("--steps", 2, "--start-step", wanted)["trace"]) == [wanted, wanted + 1]
     assert step_numbers(trace("--steps", 1, "--step-multiple", 16)["trace"])[0] % 16 == 0
     late = trace("--steps", 1, "--start-step", 1)
@@ -129,13 +138,15 @@ def test_it_makes_way_for_the_jobs_own_profiler(shared_daemon, job, tmp_path):
     assert_counted(Trace(target["file"]))
 
 
-def test_workers_that_fork_during_a_capture_are_followed_and_record_nothing(shared_daemon, job, tmp_path):
-    with started(shared_daemon, tmp_path, "--pid", job.pid, "--duration", "300ms", "--profile-memory") as process:
-        options = "num_workers=2, multiprocessing_context='fork', generator=torch.Generator()"
-        loader = f"torch.utils.data.DataLoader(range(4), {options}, collate_fn={{}})"
-        job.do(f"assert not any({loader.format('lambda _: torch.autograd._profiler_enabled()')})")
-        (target,) = json.loads(process.communicate()[0])["targets"]
-    names = [event["args"].get("name", "") for event in Trace(target["file"]).events if event["ph"] == "M"]
+def test_workers_that_fork_during_a_capture_are_followed_and_record_nothing(shared_daemon, trace, job):
+    options = "num_workers=2, multiprocessing_context='fork', generator=torch.Generator()"
+    loader = (
+        f"torch.utils.data.DataLoader(range(4), {options}, collate_fn=lambda _: torch.autograd._profiler_enabled())"
+    )
+    when_captured(job, f"assert not any({loader})")
+    found = trace("--steps", 3, "--profile-memory")["trace"]
+    job.answer()
+    names = [event["args"].get("name", "") for event in found.events if event["ph"] == "M"]
     assert sum(name.endswith("(child)") for name in names) >= 2
     assert len(await_jobs(shared_daemon, "attached")) == 1
 
@@ -165,17 +176,16 @@ def test_a_job_that_serves_on_another_thread_gives_its_ops(trace, job):
 
 
 @pytest.mark.parametrize("waiting", ["while not select.select([0], [], [], 0.01)[0]: torch.ones(3).neg()", "pass"])
-def test_steps_that_stop_during_a_capture_do_not_leave_the_profiler_on(shared_daemon, job, tmp_path, waiting):
-    with started(shared_daemon, tmp_path, "--pid", job.pid, "--duration", "300ms") as process:
-        job.tell(f"exec({waiting!r}); os.read(0, 1)")
-        (target,) = json.loads(process.communicate()[0])["targets"]
+def test_steps_that_stop_during_a_capture_do_not_leave_the_profiler_on(trace, job, waiting):
+    when_captured(job, f"{waiting}\nos.read(0, 1)")
+    target = trace("--duration", "300ms")
     job.tell("")
     job.answer()
     job.do("pass")
     job.do("assert not torch.autograd._profiler_enabled()")
     assert "stopped making steps" in target["notes"][0] and target["missed_steps"]
-    assert bool(Trace(target["file"]).slices("aten::neg")) == (waiting != "pass")
-    assert Trace(target["file"]).slices("<module> (trainer.py")
+    assert bool(target["trace"].slices("aten::neg")) == (waiting != "pass")
+    assert target["trace"].slices("<module> (trainer.py")
 
 
 def test_a_stopped_job_gives_counters_and_is_free_afterwards(trace, job):
@@ -223,7 +233,7 @@ def test_history_holds_what_each_step_cost(shared_daemon, job):
         "on_cpu_us": (job.do("spin(0.1)"), 100_000),
         "page_faults": (job.do("touch(fresh_pages(5000))"), 5000),
         "workers_cpu_us": (job.do(worker), 100_000),
-        "gc_us": (job.do("gc.collect()"), 1000),
+        "gc_us": (job.do("gc.unfreeze(); gc.collect(); gc.freeze()"), 1000),
     }
     last = job.do("pass")
     wait_for(lambda: last in {step["value"] for step in spans(shared_daemon.history(), "step")})

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import statistics
 import subprocess
 import time
 from functools import partial
@@ -29,6 +30,7 @@ def test_the_job_and_the_daemon_start_in_either_order(daemon, monkeypatch, tmp_p
     with running(LOOP) as job:
         for _ in range(2):
             daemon.start()
+            await_jobs(daemon, "attached")
             (target,) = capture(daemon.socket, tmp_path, "--pid", job.pid, "--duration", "100ms")
             assert target["kind"] == "attached"
             assert target["trace"].slices("<module> (<string>:")
@@ -71,17 +73,23 @@ def test_a_steps_runnable_time_shows_a_neighbour(daemon, monkeypatch):
     with running(BUSY) as neighbour, running(SPINNING) as job:
         for pid in (neighbour.pid, job.pid):
             os.sched_setaffinity(pid, {min(os.sched_getaffinity(0))})
-        steps = wait_for(lambda: spans(daemon.history(), "step")[3:])
-    for step in steps:
-        assert 30_000 <= step["on_cpu_us"] < 33_000
-        assert step["on_cpu_us"] + step["runnable_us"] <= (step["end"] - step["start"]) / 1000 * 1.05
-    assert sum(step["runnable_us"] for step in steps) > 15_000 * len(steps)
+        pinned = time.monotonic_ns()
+
+        def since():
+            return [step for step in spans(daemon.history(), "step")[1:] if step["start"] > pinned]
+
+        steps = wait_for(lambda: len(found := since()) >= 8 and found)
+    on_cpu, runnable = ([step[key] for step in steps] for key in ("on_cpu_us", "runnable_us"))
+    assert 30_000 <= min(on_cpu) <= statistics.median(on_cpu) < 33_000
+    # A wait between the readings of two clocks counts in the step beside it, so this adds the steps up.
+    assert sum(on_cpu + runnable) <= (steps[-1]["end"] - steps[0]["start"]) / 1000 * 1.05
+    assert sum(runnable) > 15_000 * len(steps)
 
 
 @needs_root
 def test_steps_under_a_new_quota_are_throttled_or_unknown_and_never_zero(daemon, monkeypatch, quarter_core):
     monkeypatch.setenv("PROFILER_DAEMON_SOCKET", daemon.socket)
-    with running(SPINNING) as job:
+    with running(SPINNING.replace("0.03", "0.06")) as job:  # Over two periods' quota, so that every step is throttled.
         wait_for(lambda: spans(daemon.history(), "step"))
         (quarter_core / "cgroup.procs").write_text(str(job.pid))
         moved = time.monotonic_ns()

@@ -26,13 +26,13 @@ def saved(daemon):
 
 @needs_perf
 def test_a_slow_step_fires_once_and_its_recording_holds_that_step(start_daemon, tmp_path):
-    rule = "{name: slow-step, when: {step_slower_than: 25x}, save: {history: 2m, steps: 3}, cooldown: 10m}"
+    rule = "{name: slow-step, when: {step_slower_than: 50x}, save: {history: 2m, steps: 3}, cooldown: 10m}"
     daemon = start_daemon(f"triggers: [{rule}]")
     with training([*TRAINER, "attach"], PROFILER_DAEMON_SOCKET=daemon.socket, SLURM_JOB_ID=43) as job:
         wait_for(lambda: await_jobs(daemon, "attached")[0]["step"] > 10)
-        slow = job.do("time.sleep(1)")
+        slow = job.do("time.sleep(2)")
         (capture,) = wait_for(lambda: saved(daemon))
-        later = job.do("time.sleep(1)")
+        later = job.do("time.sleep(2)")
         wait_for(lambda: await_jobs(daemon, "attached")[0]["step"] > later)
         assert daemon.status()["triggers"] == [{"name": "slow-step", "fired": 1, "has_data": True}]
     daemon.stop()
@@ -42,7 +42,7 @@ def test_a_slow_step_fires_once_and_its_recording_holds_that_step(start_daemon, 
         "captures", "get", capture["id"], "-o", tmp_path, "--socket", daemon.socket
     ).stdout.split()
     (step,) = [step for step in spans(load(recording), "step") if step["value"] == slow]
-    assert step["end"] - step["start"] > 1e9 > step["on_cpu_us"] * 5000
+    assert step["end"] - step["start"] > 2e9 > step["on_cpu_us"] * 10_000
     assert (
         max(Trace(history).slices("Step"), key=lambda each: (each["args"]["step"] > 0, each["dur"]))["args"]["step"]
         == slow
@@ -114,7 +114,9 @@ triggers:
 
 @needs_root
 def test_a_counters_rate_fires_for_its_process_and_only_its_owner_gets_it(start_daemon, folder):
-    daemon = start_daemon("triggers: [{name: hot, when: {series: process_cpu_seconds, above: 10%}}]")
+    daemon = start_daemon(
+        "triggers: [{name: hot, when: {series: process_cpu_seconds, above: 10%}}]\nhistory: {processes: 0}"
+    )
 
     def captures(uid, *words, **options):
         return run(as_user(uid, [*COMMAND, "captures", "--socket", daemon.socket, *words]), **options)

@@ -73,7 +73,8 @@ def test_the_exit_status_passes_through(shared_daemon, tmp_path, command, status
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_signals_and_stdin_pass_through(shared_daemon, tmp_path, number):
-    code = f"import signal, sys; signal.signal({number}, lambda n, _: sys.exit(n)); print(input(), flush=True); input()"
+    code = f"import signal, sys, time; signal.signal({number}, lambda n, _: sys.exit(n)); print(input(), flush=True)"
+    code += "\nwhile True: time.sleep(0.05)"  # Python would miss a signal that came just before an endless wait.
     command = [*COMMAND, "run", "--socket", shared_daemon.socket, "-o", tmp_path, sys.executable, "-c", code]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as runner:
         runner.stdin.write(b"echo\n")

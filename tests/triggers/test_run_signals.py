@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from support import COMMAND, needs_program, run, wait_for
+from support.processes import has_ended
 
 CATCHABLE = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 STOPS = [signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU]
@@ -83,16 +84,16 @@ def start(prefix):
             process = subprocess.Popen(command, stdin=-1, stdout=-1, bufsize=0, preexec_fn=os.setpgrp, **options)
             stack.enter_context(process)
             stack.callback(process.kill)
-            return Running(process)
+            running = Running(process)
+            stack.callback(kill, psutil.Process(running.job))  # Without its witnesses, it would outlive `run`.
+            return running
 
         yield start
 
 
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+def kill(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.kill()
 
 
 def is_stopped(pid):
@@ -197,7 +198,7 @@ def test_run_follows_a_job_that_stops_itself_and_is_continued_or_killed_by_its_o
 def test_a_killed_run_leaves_no_process(start):
     running = start(COUNTER)
     running.process.kill()
-    wait_for(lambda: all(map(has_ended, running.family)))
+    wait_for(lambda: all(has_ended(each.pid) for each in running.family))
 
 
 def test_an_error_in_run_does_not_end_the_job():

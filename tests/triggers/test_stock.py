@@ -13,7 +13,7 @@ import pytest
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.daemon.requests import Trace
 from profiler_daemon.daemon.triggers import kineto as protocol
-from support import ROOT, cli, needs_perf, needs_program, needs_root, wait_for
+from support import PATIENCE, ROOT, cli, needs_perf, needs_program, needs_root, wait_for
 from support.daemons import Client
 from support.jobs import BUSY, running
 from support.training import TRAINER, assert_counted, await_jobs, capture, training
@@ -96,7 +96,8 @@ def test_a_plain_process_carries_the_job_of_its_environment(shared_daemon, tmp_p
 
 def test_what_a_rule_saves_of_a_stock_job_carries_its_job(start_daemon, kineto, tmp_path):
     config, environment = kineto
-    daemon = start_daemon(f"{config}\ntriggers: [{{name: hot, when: {{series: process_cpu_seconds, above: 1%}}}}]")
+    rule = "{name: hot, when: {series: process_cpu_seconds, above: 1%}}"
+    daemon = start_daemon(f"{config}\ntriggers: [{rule}]\nhistory: {{processes: 0}}")
 
     def saved():
         listed = json.loads(cli("captures", "list", "--json", "--socket", daemon.socket).stdout)["captures"]
@@ -133,9 +134,9 @@ def poller(path):
     """This process, asking as Kineto does."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
         sock.bind(path)
-        sock.settimeout(0.2)
 
-        def ask(kind, body):
+        def ask(kind, body, patience=PATIENCE):
+            sock.settimeout(patience)
             sock.sendto(struct.pack("=Q32s", len(body), kind) + body, f"{os.path.dirname(path)}/dynolog")
             with contextlib.suppress(TimeoutError):
                 return sock.recv(4096)[40:]
@@ -149,8 +150,8 @@ POLL = struct.pack("=iiqi", 3, 1, 0, 1)  # It claims to be pid 1.
 def test_only_the_kernels_word_names_the_sender_and_a_gpu_job_warms_up(start_daemon, kineto, folder):
     daemon = start_daemon(kineto[0])
     with poller(f"{folder}/k/dynoconfigclient1") as ask, Client(daemon.socket) as client:
-        assert (ask(b"req", b"\0"), ask(b"what", POLL), daemon.status()["jobs"]) == (None, None, [])
-        assert wait_for(lambda: ask(b"ctxt", struct.pack("=iiq", 0, 1, 0))) == struct.pack("=i", 1)
+        assert (ask(b"req", b"\0", 0.2), ask(b"what", POLL, 0.2), daemon.status()["jobs"]) == (None, None, [])
+        assert ask(b"ctxt", struct.pack("=iiq", 0, 1, 0)) == struct.pack("=i", 1)
         assert [job["pid"] for job in daemon.status()["jobs"]] == [os.getpid()]
         client.send(type="trace", pid=os.getpid(), steps=4, activities=["cuda"], options=["with_flops"], timeout=10**9)
         client.until("capture")
@@ -184,6 +185,6 @@ def test_a_job_that_spells_the_folder_otherwise_is_never_answered(start_daemon, 
     """Kineto would abort on the answer."""
     daemon = start_daemon(kineto[0])
     with poller(f"{folder}/k//dynoconfigclient1") as ask:
-        assert ask(b"ctxt", struct.pack("=iiq", 0, 1, 0)) is None
+        assert ask(b"ctxt", struct.pack("=iiq", 0, 1, 0), 0.2) is None
         records = Client(daemon.socket).ask("trace", pid=os.getpid(), duration=10**7)
     assert f"must be exactly {folder}/k" in [each for each in records if each["type"] == "capture"][-1]["note"]
