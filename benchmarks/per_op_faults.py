@@ -45,7 +45,7 @@ def _measure():
 
 def run():
     # glibc then maps each tensor of this size afresh, as it does every one above 32 MB. So the faults are steady.
-    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(256 << 10)}
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(128 << 10)}
     faults, ops, costs = json.loads(subprocess.check_output([sys.executable, "-m", __name__], env=environment))
     assert faults >= 2000, f"a step takes only {faults} faults"
     plain, ours, peer = costs.values()

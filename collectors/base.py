@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from profiler_daemon import records
+from profiler_daemon.collectors.kernel_files import KernelFiles
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.records import Packet, Series
@@ -42,6 +43,20 @@ class Rows:
         self.values.append(value)
 
     def packet(self, time: int) -> Packet:
+        return self._packet(time, time, time)
+
+    @staticmethod
+    def joined(parts: Sequence[tuple[int, "Rows"]]) -> Packet:
+        """Several readings as one packet. Each comes with its time, the oldest first."""
+        whole, times = Rows(), array("q")
+        for time, rows in parts:
+            whole.series += rows.series
+            whole.keys += rows.keys
+            whole.values += rows.values
+            times += array("q", [time]) * len(rows.series)
+        return whole._packet(times.tobytes(), parts[0][0], parts[-1][0])
+
+    def _packet(self, time: int | bytes, start: int, end: int) -> Packet:
         ids = [series.id for series in self.series]
         record = {
             "type": "samples",
@@ -52,7 +67,7 @@ class Rows:
             "value": self.values.tobytes(),
         }
         distinct = tuple(dict(zip(ids, self.series, strict=True)).values())
-        return Packet(records.pack(record), distinct, len(self.series), time, time)
+        return Packet(records.pack(record), distinct, len(self.series), start, end)
 
 
 class SampleBatch:
@@ -79,6 +94,7 @@ class Collector:
     """Either method may raise: `UnavailableError` if the source is absent, anything else if it failed."""
 
     is_idle = False  # Whether it has nothing to read, so that asking it often is in vain.
+    files: KernelFiles | None = None  # If it reads nothing else, `sample` can also be run on copies of them.
 
     def __init__(self, settings: Any, roots: Roots) -> None:
         self.roots = roots
@@ -87,7 +103,8 @@ class Collector:
         raise NotImplementedError
 
     def close(self) -> None:
-        pass
+        if self.files:
+            self.files.close()
 
 
 class Cost(NamedTuple):

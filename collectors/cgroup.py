@@ -2,7 +2,6 @@
 
 import functools
 import os
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -21,7 +20,8 @@ from profiler_daemon.cgroups import (
 )
 from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
 from profiler_daemon.collectors.host import stalled_seconds
-from profiler_daemon.collectors.processes import GONE, Process, read
+from profiler_daemon.collectors.kernel_files import KernelFiles
+from profiler_daemon.collectors.processes import GONE, Process
 from profiler_daemon.config.schema import CollectorSettings
 from profiler_daemon.records import Series, declare
 
@@ -42,7 +42,6 @@ _NOT_MOUNTED = "a process's cgroup is not mounted for the daemon. " + pods.remed
     "Run it on the host, or mount /sys/fs/cgroup for it.", MOUNT_IN_POD
 )
 _NO_LIMIT = 1 << 62
-_LIMITS_SECONDS = 0.9  # Under the default interval, so that limits are found anew at each reading of that pace.
 
 Values = dict[Series, float]
 
@@ -116,17 +115,17 @@ class CgroupCollector(Collector):
         self._locate = functools.lru_cache(256)(functools.partial(locate, mounts=self._mounts))
         self._proc = str(roots.proc)
         self._sources: dict[bytes, dict[str, _Source | None]] = {}  # By a process's /proc/PID/cgroup, and controller.
-        self._sources_until = 0.0
+        self.files: KernelFiles = KernelFiles()
         if not self._mounts:
             raise UnavailableError("no cgroup file system is mounted. In a container, mount /sys/fs/cgroup.")
 
     def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
-        if (now := time.monotonic()) >= self._sources_until:
-            self._sources, self._sources_until = {}, now + _LIMITS_SECONDS
+        if not self.files.is_copy:
+            self._sources = {}
         readings: dict[bytes, Values] = {}
         for process in processes:
             try:
-                membership = read(f"{self._proc}/{process.pid}/cgroup")
+                membership = self.files.read(f"{self._proc}/{process.pid}/cgroup", is_steady=True)
             except GONE:
                 continue
             if membership not in readings:
@@ -143,7 +142,7 @@ class CgroupCollector(Collector):
             if source:
                 values |= source.limits
                 for path, parse in source.files:
-                    values |= parse(text) if (text := contents(path)) else {}
+                    values |= parse(text) if (text := contents(path, self.files.read)) else {}
             elif controller:
                 batch.lacks(controller, _NOT_MOUNTED)
         return values

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from profiler_daemon import pods
 from profiler_daemon.collectors.base import Collector, Roots, SampleBatch
+from profiler_daemon.collectors.kernel_files import WHOLE, KernelFiles
 from profiler_daemon.collectors.processes import Process, sees_node
 from profiler_daemon.config.schema import CollectorSettings
 from profiler_daemon.errors import describe
@@ -75,7 +76,8 @@ class HostCollector(Collector):
 
     def __init__(self, settings: CollectorSettings, roots: Roots) -> None:
         super().__init__(settings, roots)
-        self._files: dict[str, int] = {}
+        self.files: KernelFiles = KernelFiles(keeps_open=True)
+        self._proc = str(roots.proc)
         self._is_disk: dict[bytes, bool] = {}
         self._has_cpufreq = any(roots.sys.glob("devices/system/cpu/cpufreq/policy*"))
         self._frequency_due = 0.0
@@ -98,18 +100,8 @@ class HostCollector(Collector):
             except (FileNotFoundError, PermissionError, NotImplementedError) as error:
                 batch.lacks(name, f"this kernel or container does not offer it ({describe(error)})")
 
-    def close(self) -> None:
-        while self._files:
-            os.close(self._files.popitem()[1])
-
-    def _read(self, name: str, most: int = 1 << 24) -> bytes:
-        if name not in self._files:
-            self._files[name] = os.open(self.roots.proc / name, os.O_RDONLY)
-        data = part = os.pread(self._files[name], min(most, 16384), 0)
-        while len(part) > 2048 and len(data) < most:  # A file of many records may stop short of the page.
-            part = os.pread(self._files[name], 16384, len(data))
-            data += part
-        return data
+    def _read(self, name: str, most: int = WHOLE) -> bytes:
+        return self.files.read(f"{self._proc}/{name}", most)
 
     def _cpu(self, batch: SampleBatch) -> None:
         for series, ticks in zip(_CPU, self._read("stat", 256).split()[1:], strict=False):
@@ -119,6 +111,8 @@ class HostCollector(Collector):
         # Without cpufreq, psutil would report the nominal figure in /proc/cpuinfo as if it were measured.
         if not self._has_cpufreq:
             batch.lacks("frequency", "this machine has no cpufreq driver (common in VMs)")
+            return
+        if self.files.is_copy:
             return
         import psutil
 

@@ -4,8 +4,10 @@ import mmap
 import os
 from collections.abc import Sequence
 
-from profiler_daemon.collectors.base import Collector, SampleBatch
-from profiler_daemon.collectors.processes import GONE, Process, read, stat_fields
+from profiler_daemon.collectors.base import Collector, Roots, SampleBatch
+from profiler_daemon.collectors.kernel_files import KernelFiles
+from profiler_daemon.collectors.processes import GONE, Process, split_stat
+from profiler_daemon.config.schema import CollectorSettings
 from profiler_daemon.records import Series, declare
 
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -22,6 +24,10 @@ _WRITTEN = declare("process_written_bytes", "Disk write", "bytes", "counter", "p
 class ProcessCollector(Collector):
     """It runs ten times a second beside a profiled job, where psutil would cost it twice as much."""
 
+    def __init__(self, settings: CollectorSettings, roots: Roots) -> None:
+        super().__init__(settings, roots)
+        self.files: KernelFiles = KernelFiles()
+
     def sample(self, batch: SampleBatch, processes: Sequence[Process]) -> None:
         for process in processes:
             try:
@@ -32,7 +38,8 @@ class ProcessCollector(Collector):
                 batch.add(series, value, process.pid, about=process.pid)
 
     def _read(self, pid: int, batch: SampleBatch) -> dict[Series, float]:
-        fields = stat_fields(f"/proc/{pid}/stat")
+        read = self.files.read
+        fields = split_stat(read(f"/proc/{pid}/stat"))
         values = {
             _CPU: (int(fields[11]) + int(fields[12])) / _TICKS,
             _RESIDENT: int(read(f"/proc/{pid}/statm").split()[1]) * mmap.PAGESIZE,  # The one in stat is coarser.

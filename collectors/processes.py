@@ -57,8 +57,12 @@ class Task(NamedTuple):
 
 
 def stat_fields(path: str) -> list[bytes]:
+    return split_stat(read(path))
+
+
+def split_stat(text: bytes) -> list[bytes]:
     """The fields of a `stat` file from the third, the state, on. The name before them can hold anything."""
-    return read(path).rpartition(b") ")[2].split()
+    return text.rpartition(b") ")[2].split()
 
 
 def status_fields(path: str) -> dict[bytes, bytes]:

@@ -1,15 +1,16 @@
 """The shared collectors, paced to suit their most demanding subscriber."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from profiler_daemon import clock, records
-from profiler_daemon.collectors.base import Collector, Roots
+from profiler_daemon.collectors.base import Collector, Roots, Rows
 from profiler_daemon.collectors.processes import Process
 from profiler_daemon.collectors.registry import COLLECTORS, collector_class, probe
 from profiler_daemon.config.schema import CollectorSettings, Settings
 from profiler_daemon.daemon import losses
+from profiler_daemon.daemon.file_copier import COPY_INTERVAL, FileCopier
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.daemon.runner import Demand, Reading, Runner
 from profiler_daemon.records import Packet
@@ -31,6 +32,7 @@ class Delivery(NamedTuple):
     gap: Packet | None
     interval: int  # The config's.
     was_asked_for: bool  # By `refresh`.
+    copied: Mapping[int, Packet] = {}  # As `packets`, of the readings that were made from copies.
 
 
 class Listener(Protocol):
@@ -57,6 +59,8 @@ class CollectorScheduler:
         self._settings: dict[str, CollectorSettings] = {}
         self._listeners: list[Listener] = []
         self._refreshes: list[_Refresh] = []
+        self._delays: dict[Listener, int] = {}
+        self._copier = FileCopier()
 
     def configure(self, settings: Settings) -> None:
         """A collector whose settings are unchanged runs on undisturbed."""
@@ -69,7 +73,7 @@ class CollectorScheduler:
                 if wanted.enabled:
                     maker = self._maker(name, wanted)
                     self.runners[name] = Runner(
-                        name, maker, self._loop, self._deliver, index * _STAGGER, wanted.isolate
+                        name, maker, self._loop, self._deliver, index * _STAGGER, wanted.isolate, self._copier
                     )
         self.pace()
 
@@ -84,13 +88,16 @@ class CollectorScheduler:
 
         return make
 
-    def add(self, listener: Listener) -> None:
+    def add(self, listener: Listener, delay: int = 0) -> None:
+        """With a `delay`, it takes readings that late, among `Delivery.copied`."""
+        self._delays[listener] = delay
         self._listeners.append(listener)
         self.pace(at_once=listener)
 
     def remove(self, listener: Listener) -> None:
         if listener in self._listeners:
             self._listeners.remove(listener)
+            self._delays.pop(listener, None)
             self.pace()
 
     def pace(self, at_once: Listener | None = None) -> set[str]:
@@ -106,7 +113,11 @@ class CollectorScheduler:
                 continue
             interval = min(self._settings[name].interval, max(min(intervals.values()), _FASTEST))
             hurry = at_once is not None and at_once.interval_for(name) is not None
-            runner.ask(Demand(interval, processes, any(each.is_waiting for each in intervals)), hurry)
+            longest = min(
+                self._settings[name].interval, *(max(self._delays[each], own) for each, own in intervals.items())
+            )
+            copying = longest if interval == COPY_INTERVAL and longest >= 2 * interval else None
+            runner.ask(Demand(interval, processes, any(each.is_waiting for each in intervals), copying), hurry)
             if hurry and (runner.latest is None or runner.latest.state == "ok"):
                 reading.add(name)
         return reading
@@ -160,7 +171,13 @@ class CollectorScheduler:
             reason = f"the collector failed: {reading.reason}"
             gap = records.packet(records.gap(name, since, max(runner.retry_at, reading.time), reason, series=[]))
         answered = [each for each in self._refreshes if name in each.awaited and reading.time >= each.since]
-        delivery = Delivery(name, reading, packets, unavailable, gap, self._settings[name].interval, bool(answered))
+        parts: dict[int, list[tuple[int, Rows]]] = {}
+        for time, batch in reading.copied:
+            for about, rows in batch.rows.items():
+                parts.setdefault(about, []).append((time, rows))
+        copied = {about: Rows.joined(each) for about, each in parts.items()}
+        interval = self._settings[name].interval
+        delivery = Delivery(name, reading, packets, unavailable, gap, interval, bool(answered), copied)
         for listener in list(self._listeners):
             listener.receive(delivery)
         for refresh in answered:

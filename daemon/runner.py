@@ -1,6 +1,7 @@
 """Runs one collector on a thread of its own, so that nothing it does can hold up the loop or another collector."""
 
 import contextlib
+import itertools
 import logging
 import queue
 import threading
@@ -10,7 +11,8 @@ from typing import Literal, NamedTuple
 from profiler_daemon import clock
 from profiler_daemon.backoff import Backoff
 from profiler_daemon.collectors.base import Collector, SampleBatch, UnavailableError
-from profiler_daemon.collectors.processes import IdentityCheck, Process
+from profiler_daemon.collectors.processes import IdentityCheck, Process, identify
+from profiler_daemon.daemon.file_copier import COPY_INTERVAL, FileCopier
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.errors import describe
 from profiler_daemon.units import MINUTE, SECOND
@@ -18,6 +20,7 @@ from profiler_daemon.units import MINUTE, SECOND
 log = logging.getLogger(__name__)
 
 State = Literal["ok", "off", "unavailable", "failed"]
+Copied = Sequence[tuple[int, SampleBatch]]  # Each with its time.
 
 DEADLINE = 3 * SECOND
 _RETRY_ABSENT = 15 * SECOND  # Most hosts lack most devices, so an absent one is looked for less often.
@@ -31,6 +34,7 @@ class Reading(NamedTuple):
     reason: str
     batch: SampleBatch
     processes: Sequence[Process]
+    copied: Copied = ()  # Since the reading before, from copies of its files.
 
 
 class Demand(NamedTuple):
@@ -39,6 +43,7 @@ class Demand(NamedTuple):
     interval: int | None = None  # None: it sleeps.
     processes: Sequence[Process] = ()
     is_watched: bool = False  # Otherwise a reading can wait until the loop wakes for something else.
+    copying_interval: int | None = None  # A longer one that will do, if its files are copied meanwhile.
 
 
 class Runner:
@@ -50,8 +55,9 @@ class Runner:
         deliver: Callable[["Runner", Reading], None],
         phase: int,
         keeps_own_deadline: bool,
+        copier: FileCopier,
     ) -> None:
-        self.name, self.phase = name, phase
+        self.name, self.phase, self.copier = name, phase, copier
         self._keeps_own_deadline = keeps_own_deadline
         self._is_awaited = False
         self.latest: Reading | None = None
@@ -66,6 +72,8 @@ class Runner:
 
     def ask(self, demand: Demand, at_once: bool = False) -> None:
         sooner = demand.interval is not None and demand.interval < (self.demand.interval or demand.interval + 1)
+        if self.demand.copying_interval:  # Its next reading is far off, and its copies are of the old processes' files.
+            sooner |= not demand.copying_interval or set(demand.processes) != set(self.demand.processes)
         self.demand = demand
         if self._worker is None and (at_once or demand.interval):
             self._start()
@@ -136,7 +144,8 @@ class _Worker(threading.Thread):
         self._wakes: queue.SimpleQueue[bool] = queue.SimpleQueue()  # A wait on an Event costs twice as much.
         self.wake()
         self._identities = IdentityCheck()
-        self.busy_since = 0
+        self.busy_since = self._began = 0
+        self._checked: Sequence[Process] = ()  # Those of the last reading.
         self._runner, self._make = runner, make
         self._collector: Collector | None = None
         self._is_retired = False
@@ -163,6 +172,8 @@ class _Worker(threading.Thread):
         due = clock.now()
         while not self._is_retired:
             now = clock.now()
+            if not runner.demand.interval:
+                self._stop_copying()
             if runner.retry_at > now:
                 due = runner.retry_at
             woken = self._sleep(max(0, due - now) / SECOND if runner.demand.interval else None)
@@ -173,38 +184,71 @@ class _Worker(threading.Thread):
             if not self._is_retired:
                 runner.back_off(reading)
                 runner.post(reading)
-            interval = runner.demand.interval or 0
-            if self._collector and self._collector.is_idle:
-                interval = max(interval, SECOND)
+            interval = self._next_interval()
             # Keep to the beat, but never run twice in a row to catch up.
             due = max((now + runner.phase if woken else due) + interval, clock.now() + interval // 2)
         self._close_collector()
 
+    def _next_interval(self) -> int:
+        demand, collector = self._runner.demand, self._collector
+        if collector and collector.files and demand.copying_interval and self._runner.copier.add(collector.files):
+            return demand.copying_interval
+        self._stop_copying()
+        return max(demand.interval or 0, SECOND if collector and collector.is_idle else 0)
+
+    def _stop_copying(self) -> None:
+        if self._collector and self._collector.files:
+            self._runner.copier.remove(self._collector.files)
+            self._collector.files.forget_copies()
+
+    def _sample(self, collector: Collector, batch: SampleBatch, processes: Sequence[Process]) -> Copied:
+        if not collector.files:
+            collector.sample(batch, processes)
+            return []
+        copied = []
+        with collector.files.reading(COPY_INTERVAL // 2) as times:
+            for time in times:
+                copied.append((time, SampleBatch()))
+                collector.sample(copied[-1][1], self._checked)
+            self._began = clock.now()
+            collector.sample(batch, processes)
+        return copied
+
     def _read(self, processes: Sequence[Process]) -> Reading:
-        start = self.busy_since = clock.now()
+        self._began = self.busy_since = clock.now()
         batch = SampleBatch()
+        copied: Copied = []
         state: State = "ok"
         reason = ""
         try:
             if self._collector is None:
                 self._collector = self._make()
-                start = clock.now()
-            self._collector.sample(batch, processes)
+                self._began = clock.now()
+            copied = self._sample(self._collector, batch, processes)
             # Checked after the reading, so that none of it can be of a process that took the pid or changed owner.
             processes = self._identities.unchanged(each for each in processes if each.pid in batch.rows)
             valid = {process.pid for process in processes}
             batch.rows = {about: rows for about, rows in batch.rows.items() if about <= 0 or about in valid}
+            # One that has exited since keeps its last rows: its parent learns those totals from `wait` anyway.
+            changed = [
+                each.pid for each in self._checked if each not in processes and identify(each.pid) not in (None, each)
+            ]
+            for (_, earlier), pid in itertools.product(copied, changed):
+                earlier.rows.pop(pid, None)
+            self._checked = processes
         except BaseException as error:  # A library may call sys.exit().
             state, reason, batch = (
                 "unavailable" if isinstance(error, UnavailableError) else "failed",
                 describe(error),
                 SampleBatch(),
             )
+            copied = []
             self._close_collector()
         self.busy_since = 0
-        return Reading(start, clock.now() - start, state, reason, batch, processes)
+        return Reading(self._began, clock.now() - self._began, state, reason, batch, processes, copied)
 
     def _close_collector(self) -> None:
+        self._stop_copying()
         collector, self._collector = self._collector, None
         try:
             if collector:

@@ -11,6 +11,7 @@ from profiler_daemon.config.schema import MAX_INTERVAL, MIN_INTERVAL, Settings
 from profiler_daemon.daemon import losses
 from profiler_daemon.daemon.collector_scheduler import CollectorScheduler, Delivery
 from profiler_daemon.daemon.connection import Connection
+from profiler_daemon.daemon.file_copier import COPY_INTERVAL
 from profiler_daemon.daemon.loop import Timer
 from profiler_daemon.daemon.readiness import Readiness
 from profiler_daemon.daemon.requests import RefusedError, Subscribe
@@ -53,6 +54,8 @@ class Subscription:
         self._when_open: list[Callable[[], None]] | None = []  # None once it is open.
         self._said: dict[str, str] = {}
         self._last_sent: dict[str, int] = {}
+        self._delay = request.delay if request.interval == COPY_INTERVAL else 0
+        self._followed_at: dict[str, set[int]] = {}  # By collector: whose rows its last reading had for us.
         self._stopping: tuple[int, str] | None = None
         self._unfinished: list[Source] = []
         self._awaited: set[str] = set()  # The collectors whose last reading has not come.
@@ -107,10 +110,14 @@ class Subscription:
         if delivery.gap:
             self.connection.put(delivery.gap)
         is_last = self._stopping is not None and time >= self._stopping[0]
+        allowed = {EVERYONE, *(process.pid for process in self._followed.intersection(delivery.reading.processes))}
+        if self._delay:
+            for about in self._followed_at.get(source, set()) & delivery.copied.keys():
+                self.connection.put(delivery.copied[about])
+            self._followed_at[source] = allowed
         # The collector may be running faster for another subscriber.
         if is_last or time - self._last_sent.get(source, -records.FOREVER) >= self.request.interval * 0.9:
             self._last_sent[source] = time
-            allowed = {EVERYONE, *(process.pid for process in self._followed.intersection(delivery.reading.processes))}
             for about, packet in delivery.packets.items():
                 if about in allowed or (about == OPERATORS and self.connection.peer.is_operator):
                     self.connection.put(packet)
@@ -140,7 +147,7 @@ class Subscription:
 
     def _opened(self) -> None:
         self._say(self._scheduler.trouble())
-        self._scheduler.add(self)
+        self._scheduler.add(self, self._delay)
         # A daemon that was started for this job has not read its devices yet.
         self._readiness.wait_for(filter(self.interval_for, self._scheduler.starting()))
         callbacks, self._when_open = self._when_open or [], None

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -53,10 +54,10 @@ def _mount(point: Path, root: PurePosixPath) -> Mount:
     return Mount(point, root)
 
 
-def contents(path: str) -> bytes:
+def contents(path: str, read: Callable[[str], bytes] = read_kernel_file) -> bytes:
     """Empty where the controller is not enabled."""
     try:
-        return read_kernel_file(path)
+        return read(path)
     except OSError as error:
         if error.errno in (errno.EMFILE, errno.ENFILE):
             raise

@@ -54,7 +54,7 @@ def check_failure_and_recovery(daemon, cause, mend, reason):
     assert meanwhile("process_threads")
     assert not meanwhile("host_memory_total_bytes")
     assert any(gap["source"] == "host" and reason in gap["reason"] for gap in of_type(records, "gap"))
-    assert f"collector host: failed: {reason}" in daemon.log
+    assert any("collector host: failed: " in line and reason in line for line in daemon.log.splitlines())
     assert host_of(daemon)["failures"] >= 1
 
 
