@@ -23,11 +23,11 @@ def step_percentiles(runs: Sequence[Steps]) -> Percentiles | None:
     if not chosen:
         return None
     durs = np.concatenate([steps.durs[rows] for steps, rows in chosen])
-    weights = np.concatenate([steps.weights[rows] for steps, rows in chosen])
     shares = [0.5, 0.95, 0.99, 1]
-    if weights.max() == 1:
-        ranks = np.ceil(np.multiply(shares, len(durs)) - 1e-9).astype(int) - 1
-        return Percentiles(*np.partition(durs, ranks)[ranks].tolist())
+    if all(steps.counts is None for steps, _ in chosen):
+        durs.sort()
+        return Percentiles(*durs[np.ceil(np.multiply(shares, len(durs)) - 1e-9).astype(int) - 1].tolist())
+    weights = np.concatenate([steps.weights[rows] for steps, rows in chosen])
     order = np.argsort(durs)
     passed = np.cumsum(weights[order])
     return Percentiles(*durs[order][np.searchsorted(passed, np.multiply(shares, passed[-1]) - 1e-6)].tolist())

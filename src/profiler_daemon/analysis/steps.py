@@ -1,5 +1,7 @@
 """A run's steps, the parts that their time is split into, and which steps the others are compared with."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,17 +42,23 @@ class Steps:
 
     def quantiles(self, rows: Mask, shares: list[float]) -> Floats:
         """Of those steps' lengths."""
+        if self.counts is None:
+            durs = np.sort(self.durs[rows])
+            return durs[[int(share * (len(durs) - 1)) for share in shares]]
         order = np.argsort(self.durs[rows])
-        passed = np.cumsum(self.weights[rows][order])
+        passed = np.cumsum(self.counts[rows][order])
         places = np.searchsorted(passed, np.floor(np.array(shares) * (passed[-1] - 1)), "right")
         found: Floats = self.durs[rows][order][places]
         return found
 
     def part(self, name: str) -> Floats:
-        return self.parts.get(name, np.zeros(len(self)))
+        return self.parts[name] if name in self.parts else np.zeros(len(self))
+
+    def sum_of(self, parts: Iterable[str]) -> Floats:
+        return sum((self.parts[name] for name in parts if name in self.parts), np.zeros(len(self)))
 
     def measure(self, name: str) -> Floats:
-        return self.measures.get(name, np.full(len(self), np.nan))
+        return self.measures[name] if name in self.measures else np.full(len(self), np.nan)
 
     def estimate(self, name: str, values: Floats) -> None:
         """Fills in a measure. Where the steps have it already, that is more exact, and stays."""
@@ -63,7 +71,7 @@ class Steps:
     def move(self, name: str, wanted: Floats, *sources: str) -> None:
         """Give a part as much of what it wants as these others have, so that the sum stays the same."""
         for source in sources:
-            moved = np.clip(np.nan_to_num(wanted), 0, self.part(source))
+            moved = np.minimum(np.fmax(wanted, 0), self.part(source))
             self.parts[source], self.parts[name] = self.part(source) - moved, self.part(name) + moved
             wanted = wanted - moved
 
@@ -101,7 +109,9 @@ class Steps:
 def counted(steps: Steps) -> Mask:
     """A job's first step starts workers, compiles and allocates. One that a profiler slowed is no evidence either."""
     found: Mask = (steps.numbers != 0) | (len(steps) < 3)
-    is_plain = found & ~(steps.measure("profiled") > 0)
+    if "profiled" not in steps.measures:
+        return found
+    is_plain = found & ~(steps.measures["profiled"] > 0)
     return is_plain if is_plain.sum() > len(steps) / 4 else found
 
 
@@ -117,9 +127,10 @@ def usual_steps(steps: Steps) -> Mask:
 
 def level(values: Floats, usual: Mask) -> float:
     """NaN if none of the usual steps has a value."""
-    known = values[usual & ~np.isnan(values)]
+    known = values[usual]
     known.sort()  # A third of np.median's time, which counts with thousands of ranks.
-    return float(known[len(known) // 2] + known[(len(known) - 1) // 2]) / 2 if len(known) else np.nan
+    count = len(known) if len(known) and not math.isnan(known[-1]) else np.count_nonzero(~np.isnan(known))
+    return float(known[count // 2] + known[(count - 1) // 2]) / 2 if count else np.nan
 
 
 def excess(values: Floats, usual: Mask) -> Floats:

@@ -51,11 +51,11 @@ def _is_dump(path: Path) -> bool:
 
 
 def batches(paths: list[StrPath]) -> list[list[StrPath]]:
-    """Tables of steps are read many at a time, and any other file alone."""
+    """Tables of steps are read together, and any other file alone."""
     steps = [path for path in paths if os.fspath(path).endswith(tables.STEPS_ENDING)]
     left_out = (tables.STEPS_ENDING, *_BESIDE_STEPS) if steps else ()  # A shell's *.parquet names all three kinds.
     others = [[path] for path in paths if not os.fspath(path).endswith(left_out)]
-    return others + [steps[at : at + tables.BATCH] for at in range(0, len(steps), tables.BATCH)]
+    return [*others, steps] if steps else others
 
 
 def read_profiles(batch: Sequence[StrPath], columns: tables.Columns, needs_ranges: bool = False) -> list[Profile]:

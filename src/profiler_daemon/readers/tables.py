@@ -1,5 +1,6 @@
 """Profiles from tables of steps."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,12 +15,15 @@ from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
 from profiler_daemon.formats import parquet
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.pods import Pod
+from profiler_daemon.readers import table_rows
 
 VERSION = 1
 STEPS_ENDING, OPS_ENDING, SERIES_ENDING = ".steps.parquet", ".ops.parquet", ".series.parquet"
-BATCH = 128  # Files that are read at once. All of their columns are in memory meanwhile.
+_FILES_AT_ONCE = 64
+_LARGEST = 1e30  # A number beyond it is damage.
+_ROUNDING_US = 0.001
 
 
 class Columns(NamedTuple):
@@ -43,9 +47,17 @@ class _About(msgspec.Struct):
 
 
 def read_tables(paths: Sequence[StrPath], columns: Columns) -> list[Profile]:
+    profiles, parts = [], [f"{name}_us" for name in columns.parts]
     with parquet.connection() as database:
-        abouts = [_about(path, text) for path, text in zip(paths, parquet.read_about(database, paths), strict=True)]
-        table = parquet.read(database, paths)
+        table_rows.use_one_thread(database)
+        for first in range(0, len(paths), _FILES_AT_ONCE):
+            some = paths[first : first + _FILES_AT_ONCE]
+            profiles += _read(table_rows.read_rows(database, some, parts, columns.measures), some, columns)
+    return profiles
+
+
+def _read(rows: table_rows.Rows, paths: Sequence[StrPath], columns: Columns) -> list[Profile]:
+    table, abouts = rows.columns, list(map(_about, paths, rows.abouts))
     if missing := [name for name in ("step", "dur_us") if name not in table]:
         raise ProfilerError(f"{paths[0]} is no table of steps: it lacks {missing[0]}. Give the *{STEPS_ENDING} files.")
     if "name" in table:
@@ -70,44 +82,45 @@ def _about(path: StrPath, text: bytes | None) -> _About:
 
 
 def _floats(column: Any) -> Floats:
-    found: Floats = np.ma.filled(column.astype(float), np.nan)
-    return np.where(np.abs(found) < 1e30, found, np.nan)
+    found: Floats = np.ma.filled(column.astype(float, copy=False), np.nan)
+    is_plain = found.min(initial=0) > -_LARGEST and found.max(initial=0) < _LARGEST
+    return found if is_plain else np.where(np.abs(found) < _LARGEST, found, np.nan)
+
+
+def _ints(table: dict[str, Any], name: str, default: int) -> Ints:
+    if name not in table:
+        return np.full(len(table["step"]), default)
+    found: Ints = np.ma.filled(table[name].astype(np.int64, copy=False), default)
+    return found
 
 
 def _profiles(
     table: dict[str, Any], paths: Sequence[StrPath], abouts: list[_About], columns: Columns
 ) -> Iterator[Profile]:
-    def whole(name: str, default: int) -> Any:
-        return np.ma.filled(table[name].astype(np.int64), default) if name in table else np.full(len(durs), default)
-
-    durs = _floats(table["dur_us"])
-    files, ranks, pids, numbers = whole("file_index", 0), whole("rank", -1), whole("pid", -1), whole("step", -1)
-    starts = whole("start_ns", 0)
-    parts = {
-        name: np.nan_to_num(_floats(table[f"{name}_us"])).clip(0) for name in columns.parts if f"{name}_us" in table
-    }
-    parts = {name: part for name, part in parts.items() if part.any()}
+    durs, starts, files = _floats(table["dur_us"]), _ints(table, "start_ns", 0), _ints(table, "file_index", 0)
+    ranks, pids, numbers = (_ints(table, name, -1) for name in ("rank", "pid", "step"))
+    parts = _parts(table, columns.parts, durs)
     measures = {name: _floats(table[column]) for column, name in columns.measures.items() if column in table}
     measures = {name: values for name, values in measures.items() if not np.isnan(values).all()}
 
-    jobs = _job_numbers(table, len(durs))
-    order = np.lexsort((numbers, starts, pids, ranks, jobs, files))
-    order = order[(durs[order] >= 0) & (numbers[order] >= 0)]
-    changes = np.flatnonzero(np.diff([files[order], jobs[order], ranks[order], pids[order]]).any(axis=0)) + 1
-    if empty := set(range(len(paths))) - set(np.unique(files[order]).tolist()):
-        raise ProfilerError(f"{paths[min(empty)]} has no row with a step and a dur_us. Export it again.")
-    for rows in np.split(order, changes):
+    owners = (files, _job_numbers(table, len(durs)), ranks, pids)
+    order = np.lexsort((numbers, starts, *reversed(owners)))
+    order = order[((durs >= 0) & (numbers >= 0))[order]]
+    changes = np.flatnonzero(np.logical_or.reduce([np.diff(each[order]) != 0 for each in owners])) + 1
+    if not (counts := np.bincount(files[order], minlength=len(paths))).all():
+        raise ProfilerError(f"{paths[counts.argmin()]} has no row with a step and a dur_us. Export it again.")
+    firsts = np.append(0, changes)
+    with_time = {
+        name: np.maximum.reduceat(part[order], firsts) > _ROUNDING_US * (name == "unmeasured")
+        for name, part in parts.items()
+    }
+    for index, rows in enumerate(np.split(order, changes)):
         first = rows[0]
         origin, own = int(starts[first]), durs[rows]
         steps = Steps(numbers[rows], (starts[rows] - origin) / 1000 if origin else np.cumsum(own) - own, own)
-        steps.parts = {"unmeasured": own}
-        for name, part in parts.items():
-            if name != "unmeasured" and (mine := part[rows]).any():
-                steps.move(name, mine, "unmeasured")
-        if steps.parts["unmeasured"].max() < 0.001:
-            del steps.parts["unmeasured"]
-        own_measures = {name: values[rows] for name, values in measures.items()}
-        steps.measures = {name: _compact(values) for name, values in own_measures.items() if not np.isnan(values).all()}
+        steps.parts = {name: part[rows] for name, part in parts.items() if with_time[name][index]}
+        own_measures = ((name, _compact(values[rows])) for name, values in measures.items())
+        steps.measures = {name: values for name, values in own_measures if values is not None}
         rank, pid = (None if column[first] < 0 else int(column[first]) for column in (ranks, pids))
         about, file = abouts[files[first]], os.fspath(paths[files[first]])
         job, host = (_text(table, name, first) for name in ("job", "host"))
@@ -117,6 +130,16 @@ def _profiles(
         profile = Profile(file, origin, identity, steps=steps, device=about.device, step_source=about.steps_from)
         profile.notes, profile.settings, profile.shapes = about.notes, about.settings, about.shapes
         yield profile
+
+
+def _parts(table: dict[str, Any], names: Sequence[str], durs: Floats) -> dict[str, Floats]:
+    """Each takes no more of a step than those before it have left. The rest is `unmeasured`."""
+    parts = {"unmeasured": (left := durs.copy())}
+    for name in (each for each in names if each != "unmeasured" and f"{each}_us" in table):
+        if (part := np.fmax(_floats(table[f"{name}_us"]), 0)).any():
+            parts[name] = np.minimum(part, left, out=part)
+            left -= part
+    return parts
 
 
 def read_ops(profile: Profile) -> OpTotals | None:
@@ -160,6 +183,9 @@ def _job_numbers(table: dict[str, Any], count: int) -> Any:
     return np.repeat(numbers, np.diff(firsts, append=count))
 
 
-def _compact(values: Floats) -> Floats:
-    """Many hold one value throughout, which then takes no memory."""
-    return np.broadcast_to(values[0], len(values)) if (values == values[0]).all() else values
+def _compact(values: Floats) -> Floats | None:
+    """None if it is all NaN. Many hold one value throughout, which then takes no memory."""
+    if math.isnan(values[0]):
+        return None if np.isnan(values).all() else values
+    is_constant = values[0] == values[-1] and (values == values[0]).all()
+    return np.broadcast_to(values[0], len(values)) if is_constant else values

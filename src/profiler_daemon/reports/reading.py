@@ -44,7 +44,7 @@ def read_files(
             runs += read_runs(batch, range_name, by_step=by_step)
         except ProfilerError as error:
             if len(batch) > 1:
-                pending += [[path] for path in batch]
+                pending += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
             else:
                 errors.append(error)
     if not runs:

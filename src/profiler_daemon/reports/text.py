@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
 from profiler_daemon.analysis import wording
+from profiler_daemon.analysis.percentiles import step_percentiles
 from profiler_daemon.analysis.run import Finding, Run
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE
 from profiler_daemon.analysis.steps import counted
@@ -94,21 +93,22 @@ def _lines(group: list[Finding]) -> Iterator[tuple[str, str]]:
 
 
 def _overview(name: str, runs: list[Run], width: int) -> Iterator[str]:
-    stepped = [(run.steps, counted(run.steps)) for run in runs if len(run.steps)]
-    if not stepped:
+    stepped = [run for run in runs if len(run.steps)]
+    if (percentiles := step_percentiles([run.steps for run in stepped])) is None:
         yield f"{name}: no steps"
         return
-    count = sum(len(steps) for steps, _ in stepped)
-    durs = np.concatenate([steps.durs[chosen] for steps, chosen in stepped])
-    source = next(run.step_source for run in runs if len(run.steps))
-    median = wording.duration(float(np.quantile(durs, 0.5, method="inverted_cdf")))  # As p50.
+    count = wording.counted_noun(sum(len(run.steps) for run in stepped), "step")
     lost = sum(run.lost_steps or 0 for run in runs)
     also = f" {lost:,} more {'were' if lost > 1 else 'was'} lost." if lost else ""
-    yield f"{name}: {count:,} step{'s' * (count > 1)}, from {source}.{also} The median took {median}."
-    totals: Counter[str] = Counter()
-    for steps, chosen in stepped:
-        totals.update({part: float(values[chosen].sum()) for part, values in steps.parts.items()})
-    shares = [(part, total / max(durs.sum(), 1e-9)) for part, total in totals.most_common(5)]
+    median = wording.duration(percentiles.p50)
+    yield f"{name}: {count}, from {stepped[0].step_source}.{also} The median took {median}."
+    totals, whole = Counter[str](), 0.0
+    for run in stepped:
+        chosen = counted(run.steps)
+        whole += float(run.steps.durs[chosen].sum())
+        for part, values in run.steps.parts.items():
+            totals[part] += float(values[chosen].sum())
+    shares = [(part, total / max(whole, 1e-9)) for part, total in totals.most_common(5)]
     if said := ", ".join(f"{PARTS[part].title} {share:.0%}" for part, share in shares if share >= 0.02):
         yield f"  {said}"
     for title, line in usual_step(runs):

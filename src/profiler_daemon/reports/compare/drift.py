@@ -58,12 +58,12 @@ class Drift:
 
 
 def running_time(run: Run) -> Floats:
-    return sum((run.steps.part(name) for name in RUNNING_PARTS), np.zeros(len(run.steps)))
+    return run.steps.sum_of(RUNNING_PARTS)
 
 
 def bursts(run: Run) -> Floats:
     """What other programs cost each step beyond the median one."""
-    waits = sum((run.steps.part(name) for name in OF_NEIGHBOURS), np.zeros(len(run.steps)))
+    waits = run.steps.sum_of(OF_NEIGHBOURS)
     found: Floats = (waits - np.median(waits)).clip(0)
     return found
 

@@ -22,14 +22,15 @@ def heat_map(runs: list[Run], scale: float) -> Json | None:
     width = bin_size(len(steps), max(20, int(_MOST_COLUMNS * scale)))
     shape = (bin_size(len(order), height), bin_size(len(steps), width))
     times, owners, slowest = np.full(shape, -np.inf), np.full(shape, -1), np.zeros(shape, np.int64)
+    every_column = np.arange(len(steps)) // width
     for index, place in enumerate(order):
         own, row = runs[place].steps, index // height
-        outside = np.nan_to_num(own.durs - sum(map(own.part, _WAITING)), nan=-np.inf, neginf=-np.inf)
-        columns = np.searchsorted(steps, own.numbers) // width
+        outside = np.fmax(own.durs - own.sum_of(_WAITING), -np.inf)
+        columns = every_column if np.array_equal(own.numbers, steps) else np.searchsorted(steps, own.numbers) // width
         np.maximum.at(times[row], columns, outside)
-        won = (outside == times[row, columns]) & np.isfinite(outside)
-        owners[row, columns[won]] = place
-        slowest[row, columns[won]] = own.numbers[won]
+        won = np.flatnonzero((outside == times[row][columns]) & np.isfinite(outside))
+        owners[row][columns[won]] = place
+        slowest[row][columns[won]] = own.numbers[won]
     return {
         "runsInCell": height,
         "stepsInCell": width,
