@@ -3,12 +3,11 @@
 import os
 
 from profiler_daemon import units
+from profiler_daemon.analysis.run import Run
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
 from profiler_daemon.records import Record
 from profiler_daemon.reports import reading
-from profiler_daemon.reports.compare.side import Side
-from profiler_daemon.reports.compare.verdict import compare_sides
 from profiler_daemon.reports.results import Comparison, Report
 
 
@@ -25,10 +24,10 @@ def report(
     """
     if bool(paths) == (job is not None):
         raise ValueError("give either files or job")
-    if last if paths else step:
-        raise ValueError(
-            "last goes with job, and not with files" if paths else "step goes with files, and not with job"
-        )
+    if paths and last:
+        raise ValueError("last goes with job, and not with files")
+    if step and not paths:
+        raise ValueError("step goes with files, and not with job")
     if paths:
         return Report(reading.make_report(list(map(_name, paths)), step))
     from profiler_daemon.capture.snapshots import ask_snapshots
@@ -45,8 +44,15 @@ def compare(
     before: StrPath | int, after: StrPath | int, *, step: str | None = None, socket: str | None = None
 ) -> Comparison:
     """Say whether `after` is slower than `before`, and where. Each is a file, a folder or a job's id."""
-    (first, unread), (second, more) = (_side(each, step, socket) for each in (before, after))
-    return Comparison(compare_sides(first, second, unread + more))
+    from profiler_daemon.reports.compare.side import Side
+    from profiler_daemon.reports.compare.verdict import compare_sides
+
+    sides, unread = [], []
+    for source in (before, after):
+        name, runs, its_unread = _read_side(source, step, socket)
+        sides.append(Side(name, runs))
+        unread += its_unread
+    return Comparison(compare_sides(sides[0], sides[1], unread))
 
 
 def _name(path: object) -> str:
@@ -58,12 +64,12 @@ def _name(path: object) -> str:
     return os.fsdecode(path)
 
 
-def _side(source: StrPath | int, step: str | None, socket: str | None) -> tuple[Side, list[str]]:
+def _read_side(source: StrPath | int, step: str | None, socket: str | None) -> tuple[str, list[Run], list[str]]:
+    """Its name, its runs, and why each file that was left out could not be read."""
     name = str(source) if isinstance(source, int) else _name(source)
     is_file = isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.lexists(name))
     if is_file:
-        runs, unread = reading.read_files([name], step, by_step=True)
-        return Side(name, runs), unread
+        return name, *reading.read_files([name], step, by_step=True)
     from profiler_daemon.client.connection import NoDaemonError
 
     try:
@@ -74,7 +80,7 @@ def _side(source: StrPath | int, step: str | None, socket: str | None) -> tuple[
         ) from None
     except ProfilerError as error:
         raise ProfilerError(f"{name} is no file or folder. As a job's id: {error}") from None
-    return Side(f"job {name}", reading.read_job(found)), []
+    return f"job {name}", reading.read_job(found), []
 
 
 def _journal_of(job: str, last: int | None, socket: str | None) -> list[Record]:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profiler_daemon.analysis import moments
+from profiler_daemon.analysis import split
 from profiler_daemon.reports import json_view, text
 from profiler_daemon.reports.reading import make_report
 from support.scenes import RANGE, Play
@@ -62,8 +62,8 @@ def test_in_any_mixture_of_faults_and_whatever_the_window(tmp_path_factory, slow
     report = play.report(tmp_path_factory.mktemp("run"))
     assert_lines_add_up(report)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(moments, "_WINDOW", 7)
-        patch.setattr(moments, "_STRIDE", 1)
+        patch.setattr(split, "_WINDOW", 7)
+        patch.setattr(split, "_STRIDE", 1)
         in_windows = make_report([play.merged.path])
     for name, part in report.runs[0].steps.parts.items():
         np.testing.assert_allclose(in_windows.runs[0].steps.part(name), part, atol=1e-3)

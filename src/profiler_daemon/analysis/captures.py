@@ -1,5 +1,6 @@
 """Which runs were ranks of one job at one time. Only those may be compared."""
 
+import math
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
@@ -38,7 +39,7 @@ def _span(run: Run) -> tuple[float, float]:
 def _by_time(runs: list[Run]) -> list[list[Run]]:
     """Those that overlap. A run with no steps has no time, and joins a group that lacks its rank."""
     groups: list[list[Run]] = []
-    reached = -1.0
+    reached = -math.inf
     for (start, end), run in sorted(((_span(run), run) for run in runs if len(run.steps)), key=lambda each: each[0]):
         if start >= reached:
             groups.append([])

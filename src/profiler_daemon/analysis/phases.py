@@ -24,7 +24,7 @@ _OPTIMIZER = re.compile(r"Optimizer\.(step|zero_grad)#|ZeroRedundancyOptimizer")
 _EVALUATES = re.compile(
     r"loops/(evaluation|prediction)_loop\.py:|/trainer\w*\.py:_?(evaluate|evaluation_loop|predict)$"
 )
-_NAMED_SO = re.compile(r"(?:^|_)(eval|valid|val_|test|predict|generat|sampl)", re.IGNORECASE)
+_EVALUATION_NAME = re.compile(r"(?:^|_)(eval|valid|val_|test|predict|generat|sampl)", re.IGNORECASE)
 UPDATES = re.compile(r"torch/optim/(?!lr_scheduler)|torch/nn/utils/clip_grad|torch/amp/grad_scaler")
 # Old traces file torch's own ranges with the ops, and name a node without its engine.
 _OLD_RANGE = re.compile(rf"{STEP_PREFIX}|{LOADER.pattern}|{_OPTIMIZER.pattern}")
@@ -89,7 +89,7 @@ def _runs(slices: Slices, breaks: Floats) -> Slices:
 def _evaluations(runs: Slices, tops: Slices, of_model: Floats, trains: Mask, marked: Marked, code: StepCode) -> Slices:
     steps = marked.steps
     untrained, trained = (steps.sums(tops.starts, of_model * each) for each in (~trains, trains))
-    named = Cover(code.spans(lambda place: bool(_NAMED_SO.search(place.function))))
+    named = Cover(code.spans(lambda place: bool(_EVALUATION_NAME.search(place.function))))
     is_named = named.time(runs.starts, runs.ends) > runs.durs / 2
     beyond = untrained - np.quantile(untrained, 0.25, method="lower")
     is_evaluation = (untrained >= _MANY_PASSES * np.median(trained)) | (beyond >= max(np.median(trained), 1))

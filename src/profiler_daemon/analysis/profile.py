@@ -5,7 +5,7 @@ and values are in base units, such as bytes and seconds. NaN is what was not mea
 """
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -103,8 +103,7 @@ class Spans:
     is_counted_on_ops: bool = False
 
     def as_slices(self) -> Slices:
-        zeros = np.zeros(len(self.starts), np.int64)
-        return Slices(self.starts, self.ends, zeros, zeros, self.columns)
+        return replace(Slices.between(self.starts, self.ends), columns=self.columns)
 
 
 @dataclass

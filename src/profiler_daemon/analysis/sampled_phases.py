@@ -10,7 +10,7 @@ from profiler_daemon.formats.arrays import Floats, Mask
 from profiler_daemon.places import Place, is_library, is_saving
 
 _FEWEST_SAMPLES = 8
-_NAMED_SO = re.compile(r"(?:^|_)(eval|valid|val_|val$|test_(step|epoch|loop|model)|test$)", re.IGNORECASE)
+_EVALUATION_NAME = re.compile(r"(?:^|_)(eval|valid|val_|val$|test_(step|epoch|loop|model)|test$)", re.IGNORECASE)
 
 
 def is_in_module(place: Place) -> bool:
@@ -32,7 +32,9 @@ def evaluating(pooled: Pooled) -> Mask:
     training = {place[:2] for node in np.flatnonzero(is_training[:-1]).tolist() for place in code.path(node)}
 
     def is_named(place: Place) -> bool:
-        return not is_library(place.file) and bool(_NAMED_SO.search(place.function)) and place[:2] not in training
+        return (
+            not is_library(place.file) and bool(_EVALUATION_NAME.search(place.function)) and place[:2] not in training
+        )
 
     return pooled.through(lambda place: is_evaluating(place) or is_named(place))
 

@@ -29,6 +29,6 @@ def wall_time(steps: Steps, life: Life) -> dict[str, float]:
         time for name, time in found.items() if name != STARTUP
     )
     is_whole = life.lasts.max() + 1 >= life.rank.steps
-    found[AFTER] = max(end - float(life.ends.max()), 0) * is_whole
+    found[AFTER] = max(end - float(life.ends.max()), 0.0) if is_whole else 0.0
     begin = 0 if STARTUP in found else min(float(steps.starts[0]), life.since)
     return found | {UNRECORDED: max(end - begin - sum(found.values()), 0)}

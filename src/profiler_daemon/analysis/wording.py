@@ -26,21 +26,30 @@ def percentiles(found: Percentiles) -> str:
     return ", ".join(f"{name} {duration(value)}" for name, value in found._asdict().items())
 
 
+def _unbroken(numbers: Sequence[int]) -> list[list[int]]:
+    """The first and last of each series that has no hole."""
+    found: list[list[int]] = []
+    for number in sorted(numbers):
+        if found and number <= found[-1][1] + 1:
+            found[-1][1] = number
+        else:
+            found.append([number, number])
+    return found
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """As in "0-3, 8"."""
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in _unbroken(numbers))
+
+
 def step_ranges(numbers: Sequence[int]) -> str:
     """As in "steps 3, 17-24"."""
-    ranges: list[list[int]] = []
-    for number in sorted(numbers):
-        if ranges and number <= ranges[-1][1] + 1:
-            ranges[-1][1] = number
-        else:
-            ranges.append([number, number])
-    if len(ranges) > _MOST_RANGES:
-        first, last = ranges[0][0], ranges[-1][1]
-        if len(ranges) == len(numbers) and len({b[0] - a[0] for a, b in itertools.pairwise(ranges)}) == 1:
-            return f"one step in {ranges[1][0] - first}, from {first} to {last}"
-        return f"{len(numbers):,} steps from {first} to {last}"
-    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
-    return f"step{'s' * (len(numbers) > 1)} {listed}"
+    if len(series := _unbroken(numbers)) <= _MOST_RANGES:
+        return f"step{'s' * (len(numbers) > 1)} {ranges(numbers)}"
+    first, last = series[0][0], series[-1][1]
+    if len(series) == len(numbers) and len({b[0] - a[0] for a, b in itertools.pairwise(series)}) == 1:
+        return f"one step in {series[1][0] - first}, from {first} to {last}"
+    return f"{len(numbers):,} steps from {first} to {last}"
 
 
 def steps_of(finding: Finding) -> str:
@@ -57,15 +66,6 @@ def size_of(size: float) -> str:
         ("bytes", size),
     )
     return f"{value:,.{1 if value < 10 else 0}f} {unit}"
-
-
-def ranges(numbers: Sequence[int]) -> str:
-    """As in "0-3, 8"."""
-    runs = [
-        [number for _, number in run]
-        for _, run in itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
-    ]
-    return ", ".join(str(run[0]) + f"-{run[-1]}" * (len(run) > 1) for run in runs)
 
 
 def headline(finding: Finding) -> str:

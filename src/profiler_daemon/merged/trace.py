@@ -32,6 +32,7 @@ from profiler_daemon.merged.track_writer import TrackWriter
 from profiler_daemon.merged.tracks import track_events
 from profiler_daemon.readers import host_side, summary
 from profiler_daemon.readers.embedded import to_data
+from profiler_daemon.readers.window import RecordingWindow
 
 Write = Callable[[bytes | memoryview], object]
 _encode = msgspec.json.Encoder().encode
@@ -162,7 +163,7 @@ class _Pass:
         )
         start, end = (alignment.to_recording(ts) for ts in (self._extent.first_drawn, self._extent.end))
         host = host_side.HostSide(
-            profile, recording, host_side.Window(start, end, alignment.to_trace), self._job, self._family
+            profile, recording, RecordingWindow(start, end, alignment.to_trace), self._job, self._family
         )
         if left_out := host.add_threads(with_ops):
             self._summary["threads_not_shown"] = left_out

@@ -38,7 +38,7 @@ def add_drawn_tracks(profile: Profile, source: Source, summary: Summary) -> None
         for event, ts, dur, args in zip(
             ours, *(each.tolist() for each in times_of(ours)), arguments_of(ours), strict=True
         ):
-            _file(event, (ts, ts + dur, str(event.name), args), titles, slices, counters)
+            _sort_event(event, (ts, ts + dur, str(event.name), args), titles, slices, counters)
 
     owners = _owners(profile, summary, titles, {pid for pid, _ in (*slices, *counters)})
     for owner in owners.values():  # The driver has seen the job on a device that has a share of it.
@@ -58,7 +58,7 @@ def add_drawn_tracks(profile: Profile, source: Source, summary: Summary) -> None
             _add_spans(profile, owners[pid], title, track, rows)
 
 
-def _file(
+def _sort_event(
     event: Event, row: Row, titles: dict[Any, str], slices: dict[Any, list[Row]], counters: dict[Any, Any]
 ) -> None:
     (start, end, name, args), pid, tid = row, as_id(event.pid), as_id(event.tid) or 0

@@ -9,10 +9,8 @@ from profiler_daemon.analysis.profile import Profile
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
 from profiler_daemon.formats import parquet
-from profiler_daemon.formats.recording import reader as recordings
 from profiler_daemon.formats.source import Source
 from profiler_daemon.readers import flight_recorder, tables
-from profiler_daemon.readers.recording import read_recording
 from profiler_daemon.readers.trace import read_trace
 
 _IN_FOLDERS = (".json", ".json.gz", ".msgpack", ".msgpack.gz")
@@ -60,17 +58,25 @@ def batches(paths: list[StrPath]) -> list[list[StrPath]]:
 
 def read_profiles(batch: Sequence[StrPath], columns: tables.Columns, needs_ranges: bool = False) -> list[Profile]:
     """`columns` says which parts and measures a table may hold."""
+    path, is_recording = batch[0], False
     if len(batch) == 1:
-        with contextlib.closing(Source(path := batch[0])) as source:
+        with contextlib.closing(Source(path)) as source:
             first = next(source.blocks(), b"")[:4]
             if flight_recorder.is_pickle(first):
                 return [flight_recorder.read_dump(source)]
             is_recording = bool(first) and (0x80 <= first[0] <= 0x8F or first[0] in (0xDE, 0xDF))  # A msgpack map.
             if not is_recording and first != parquet.MAGIC:
                 return [read_trace(source)]
-            if needs_ranges:
-                kind = "recording" if is_recording else "table"
-                raise ProfilerError(f"{path} is a {kind}, which has no ranges. Leave out --step, or give a trace.")
-            if is_recording:
-                return read_recording(recordings.parse(source.blocks(), os.fspath(path)))
+            if is_recording and not needs_ranges:
+                return _read_recording(source)
+    if needs_ranges:
+        kind = "recording" if is_recording else "table"
+        raise ProfilerError(f"{path} is a {kind}, which has no ranges. Leave out --step, or give a trace.")
     return tables.read_tables(batch, columns)
+
+
+def _read_recording(source: Source) -> list[Profile]:
+    from profiler_daemon.formats.recording.reader import parse
+    from profiler_daemon.readers.recording import read_recording
+
+    return read_recording(parse(source.blocks(), os.fspath(source.path)))

@@ -2,55 +2,36 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable
 
 import numpy as np
 
 from profiler_daemon.analysis.attribution.device_matching import Placement
-from profiler_daemon.analysis.attribution.meters import Curve, Holes
 from profiler_daemon.analysis.attribution.processes import Process
-from profiler_daemon.analysis.attribution.timeline import Timeline
 from profiler_daemon.analysis.profile import (
-    ON_CPU_SERIES,
-    RUNNABLE_SERIES,
     Gap,
     Identity,
     Owner,
     Profile,
     Role,
-    Series,
     Spans,
     Thread,
 )
 from profiler_daemon.analysis.states import NONE, States
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.formats import stacks
-from profiler_daemon.formats.arrays import Floats, Ints
-from profiler_daemon.formats.recording import model, wire
-from profiler_daemon.formats.recording.model import Points, Recording
+from profiler_daemon.formats.arrays import Ints
+from profiler_daemon.formats.recording import model
+from profiler_daemon.formats.recording.model import Recording
 from profiler_daemon.formats.recording.sample_columns import DamageError
 from profiler_daemon.hangs import model as snapshots
 from profiler_daemon.jobs import STEPS_AROUND, job_id
-from profiler_daemon.readers import roles, series_points
+from profiler_daemon.readers import roles
+from profiler_daemon.readers.host_series import MOST_THREADS, HostSeries
 from profiler_daemon.readers.leaves import read_leaves
 from profiler_daemon.readers.series_points import title_of
-from profiler_daemon.records import ON_CPU, RUNNABLE, THREAD_STATE
-from profiler_daemon.units import MILLISECOND
-
-MOST_THREADS = 512
-_DERIVED = ((ON_CPU, ON_CPU_SERIES, "CPU"), (RUNNABLE, RUNNABLE_SERIES, "CPU wanted, not given"))
-_FINEST = MILLISECOND / 4
-_FINE_POINTS, _EVENT_POINTS = 1000, 4000  # Of a rate that is worked out from states, and of the job's own events.
-
-
-@dataclass
-class Window:
-    """The stretch of a recording's time that is wanted, and the way from that time to the profile's."""
-
-    start: float
-    end: float
-    to_profile: Callable[[Floats], Floats]
+from profiler_daemon.readers.window import RecordingWindow
+from profiler_daemon.records import RUNNABLE
 
 
 def identity_of(recording: Recording, pid: int | None) -> Identity:
@@ -72,10 +53,11 @@ def identity_of(recording: Recording, pid: int | None) -> Identity:
 class HostSide:
     """`job` holds the pids of the job's own processes, and `family` those processes and their descendants."""
 
-    def __init__(self, profile: Profile, recording: Recording, window: Window, job: set[int], family: list[Process]):
+    def __init__(
+        self, profile: Profile, recording: Recording, window: RecordingWindow, job: set[int], family: list[Process]
+    ):
         self._profile, self._recording, self._window = profile, recording, window
         self._job, self._family = job, family
-        self._series: dict[tuple[object, ...], Series] = {}
         self._own = {pid: Owner(Role.JOB, pid=pid, is_own=True) for pid in sorted(job)}
         children: dict[Hashable, Owner] = {}
         for process in family:  # One that was followed twice, over two connections, is one owner.
@@ -106,15 +88,11 @@ class HostSide:
         return max(0, len(ranked) - MOST_THREADS)
 
     def _states(self, process: Process, thread: model.Thread) -> States:
-        timeline: Timeline = process.timeline(thread)
+        timeline = process.timeline(thread)
         window, nothing = self._window, np.broadcast_to(np.int8(NONE), len(timeline.states))
         states = States(timeline.knots, timeline.states, nothing, nothing)
         if timeline.causes and process.waits:
-            states.reasons, states.tasks, states.names = (
-                timeline.causes.reasons,
-                timeline.causes.tasks,
-                timeline.causes.names,
-            )
+            states.reasons, states.tasks, states.names, _ = timeline.causes
             states.unwatched = list(map(tuple, window.to_profile(np.array(process.waits.unwatched).reshape(-1, 2))))
         states = states.between(window.start, window.end)
         states.knots = window.to_profile(states.knots.clip(window.start, window.end))
@@ -166,120 +144,6 @@ class HostSide:
         return found
 
     def add_series(self, placements: list[Placement], process_prefix: str = "") -> None:
-        """`process_prefix` goes before the titles of a process's sampled series."""
-        self._prefix = process_prefix
-        with_threads = {id(each.owner) for each in self._profile.threads}
-        shown = [
-            each
-            for each in self._family
-            if each.pid in self._job or id(self._owner(each)) in with_threads or not each.states
-        ]
-        for process in shown[:MOST_THREADS]:
-            titles = set(self._add_fine_series(process))
-            self._add_sampled_series(process, titles)
-        for segment in self._recording.segments:  # What the job itself measured.
-            for series in segment.series:
-                for pid in self._job & series.by_pid.keys():
-                    self._add_recorded(self._own[pid], series.about, series.by_pid[pid])
-        for placement in placements:
-            self._add_device(placement)
-        self._add_host()
-        # A series that is zero throughout says nothing that its absence does not.
-        self._profile.series += [each for each in self._series.values() if each.values.any()]
-
-    def _add(self, series: Series) -> None:
-        """Its times are still the recording's."""
-        first, last = np.searchsorted(series.times, [self._window.start, self._window.end], "right")
-        kept = slice(max(0, first - 1), last + (series.unit == "flag"))
-        times, values = series.times[kept], series.values[kept]
-        series.times = self._window.to_profile(times[np.isfinite(values)])
-        series.values = values[np.isfinite(values)].clip(-1e30, 1e30)
-        key = (id(series.owner), series.name, series.title, series.unit, series.is_rate)
-        if (earlier := self._series.setdefault(key, series)) is not series:
-            times, values = np.append(earlier.times, series.times), np.append(earlier.values, series.values)
-            order = np.argsort(times, kind="stable")
-            earlier.times, earlier.values = times[order], values[order]
-
-    def _add_recorded(self, owner: Owner, about: wire.Series, points: Points, prefix: str = "") -> None:
-        start, end = self._window.start, self._window.end
-        if owner.role is Role.DEVICE and about.unit == "flag":
-            held = series_points.flag_changes(about, points, start, end)
-        elif owner.role is Role.DEVICE and about.kind == "delta":
-            held = series_points.running_count(points, start)
-        else:
-            held = series_points.held_values(about, points, start, end)
-        unit, is_rate = "events" if about.kind == "delta" else about.unit, about.kind == "counter"
-        self._add(
-            Series(owner, about.name, prefix + title_of(about), unit, is_rate, *held, about.own_labels, about.scope)
-        )
-
-    def _add_fine_series(self, process: Process) -> Iterator[str]:
-        """From its switch records and stamped events. Yields their titles."""
-        owner, is_job = self._owner(process), process.pid in self._job
-        start, end = max(self._window.start, process.start), min(self._window.end, process.end)
-
-        def edges(most: int) -> Floats:
-            return np.linspace(start, end, 1 + max(1, min(most, int((end - start) / _FINEST))))
-
-        # Of a child, what matters is whether it worked, waited or faulted.
-        for state, name, title in _DERIVED if process.states else ():
-            yield title
-            if is_job or state == ON_CPU:
-                holes = Holes(process.missing(THREAD_STATE, process.threads))
-                curve = Curve([process.timeline(thread).slopes(state) for thread in process.threads], holes)
-                at = edges(_FINE_POINTS)
-                self._add(
-                    Series(
-                        owner,
-                        name,
-                        title,
-                        "nanoseconds",
-                        True,
-                        *series_points.rates(at, curve.measure(at[:-1], at[1:])),
-                    )
-                )
-        for series in (each for each in process.events if each.about.kind != "counter"):
-            yield (name := series.about.name)
-            if is_job or name == "page-faults":
-                at = edges(_EVENT_POINTS if is_job and name == "page-faults" else _FINE_POINTS)
-                rates = series_points.rates(at, process.meter(series).measure(at[:-1], at[1:]))
-                self._add(Series(owner, name, name, series.about.unit, True, *rates, series.about.own_labels))
-
-    def _add_sampled_series(self, process: Process, fine_titles: set[str]) -> None:
-        owner, is_job = self._owner(process), process.pid in self._job
-        for series in process.segment.series:
-            about = series.about
-            if "accelerator" in about.labels:
-                continue
-            if about.scope == "process" or (about.scope == "cgroup" and is_job):
-                is_wanted = about.title not in fine_titles and (is_job or not fine_titles or about.unit == "bytes")
-                if is_wanted and process.key in series.points:
-                    prefix = self._prefix * (about.scope == "process")
-                    self._add_recorded(owner, about, series.points[process.key], prefix)
-            elif about.scope == "thread" and about.kind in ("counter", "gauge") and not about.accuracy:
-                for thread in process.threads[:MOST_THREADS]:
-                    self._add_recorded(owner, about, series.of(thread), f"Thread {thread.tid} ")
-
-    def _add_device(self, placement: Placement) -> None:
-        device, job = placement.device, [each for each in self._family if each.pid in self._job]
-        shares = [(series.about, series.points[each.key]) for each in job for series in device.of_process(each)]
-        owner = Owner(
-            Role.DEVICE, f"{device.kind.upper()} {device.index}", placement.pid, bool(placement.matched or shares)
-        )
-        self._profile.owners.append(owner)
-        for _, series in device.series:
-            for points in series.points.values() if series.about.scope == "device" else ():
-                self._add_recorded(owner, series.about, points)
-        for about, points in shares:
-            self._add_recorded(owner, about, points, self._prefix or "Process: ")
-
-    def _add_host(self) -> None:
-        host = Owner(Role.HOST, self._recording.host)
-        self._profile.owners.append(host)
-        for series in (each for segment in self._recording.segments for each in segment.series):
-            about = series.about
-            if about.scope == "cpu" and about.kind == "counter" and series.points:
-                self._add_recorded(host, about, series_points.summed(series))
-            elif about.scope in ("host", "device") and "accelerator" not in about.labels:
-                for points in series.points.values():
-                    self._add_recorded(host, about, points)
+        """After the threads. `process_prefix` goes before the titles of a process's sampled series."""
+        owners = {process: self._owner(process) for process in self._family}
+        HostSeries(self._profile, self._recording, self._window, self._own, owners, process_prefix).add(placements)

@@ -10,7 +10,8 @@ from profiler_daemon.formats.recording import model
 from profiler_daemon.formats.recording.model import Gap, Recording
 from profiler_daemon.jobs import STEP
 from profiler_daemon.readers import lost_steps, summary
-from profiler_daemon.readers.host_side import HostSide, Window, identity_of
+from profiler_daemon.readers.host_side import HostSide, identity_of
+from profiler_daemon.readers.window import RecordingWindow
 from profiler_daemon.units import MICROSECOND
 
 
@@ -49,7 +50,7 @@ def _profile(name: str, recording: Recording, attribution: Attribution, spans: m
     profile.spans = [Spans(STEP.name, STEP.title, spans.pid, starts / MICROSECOND, ends / MICROSECOND, columns)]
 
     job = set() if spans.pid is None else {spans.pid}
-    window = Window(starts[0], ends[-1], lambda times: times / MICROSECOND)
+    window = RecordingWindow(starts[0], ends[-1], lambda times: times / MICROSECOND)
     host = HostSide(profile, recording, window, job, attribution.family(job, window.start, window.end))
     host.add_threads(set())
     host.add_stacks()

@@ -33,7 +33,9 @@ class Columns(NamedTuple):
     measures: Mapping[str, str]  # By column.
 
 
-class _About(msgspec.Struct):
+class About(msgspec.Struct):
+    """A table's metadata."""
+
     version: int = VERSION
     steps_from: str = "a table"
     world_size: int | None = None
@@ -68,9 +70,9 @@ def _read(rows: table_rows.Rows, paths: Sequence[StrPath], columns: Columns) -> 
         raise ProfilerError(f"{paths[0]} has a column of the wrong type ({error}). Export it again.") from None
 
 
-def _about(path: StrPath, text: bytes | None) -> _About:
+def _about(path: StrPath, text: bytes | None) -> About:
     try:
-        about = msgspec.json.decode(text or b"{}", type=_About)
+        about = msgspec.json.decode(text or b"{}", type=About)
     except msgspec.DecodeError as error:
         raise ProfilerError(f"{path} has damaged metadata ({error}). Export it again.") from None
     if about.version > VERSION:
@@ -95,7 +97,7 @@ def _ints(table: dict[str, Any], name: str, default: int) -> Ints:
 
 
 def _profiles(
-    table: dict[str, Any], paths: Sequence[StrPath], abouts: list[_About], columns: Columns
+    table: dict[str, Any], paths: Sequence[StrPath], abouts: list[About], columns: Columns
 ) -> Iterator[Profile]:
     durs, starts, files = _floats(table["dur_us"]), _ints(table, "start_ns", 0), _ints(table, "file_index", 0)
     ranks, pids, numbers = (_ints(table, name, -1) for name in ("rank", "pid", "step"))
@@ -108,7 +110,7 @@ def _profiles(
     order = order[((durs >= 0) & (numbers >= 0))[order]]
     changes = np.flatnonzero(np.logical_or.reduce([np.diff(each[order]) != 0 for each in owners])) + 1
     if not (counts := np.bincount(files[order], minlength=len(paths))).all():
-        raise ProfilerError(f"{paths[counts.argmin()]} has no row with a step and a dur_us. Export it again.")
+        raise ProfilerError(f"{paths[int(counts.argmin())]} has no row with a step and a dur_us. Export it again.")
     firsts = np.append(0, changes)
     with_time = {
         name: np.maximum.reduceat(part[order], firsts) > _ROUNDING_US * (name == "unmeasured")

@@ -24,7 +24,7 @@ from profiler_daemon.analysis.profile import (
 )
 from profiler_daemon.analysis.slices import Slices
 from profiler_daemon.formats.arrays import Floats, Ints
-from profiler_daemon.formats.chrome import device_work, embedded, events
+from profiler_daemon.formats.chrome import device_work, events
 from profiler_daemon.formats.chrome.args import Arguments
 from profiler_daemon.formats.chrome.columns import times_of
 from profiler_daemon.formats.chrome.events import as_id
@@ -33,8 +33,6 @@ from profiler_daemon.formats.chrome.summary import Summary, damaged, read_summar
 from profiler_daemon.formats.recording.sample_columns import DamageError
 from profiler_daemon.formats.source import Source
 from profiler_daemon.readers import roles, trace_setup
-from profiler_daemon.readers.drawn_tracks import add_drawn_tracks
-from profiler_daemon.readers.embedded import add_data
 from profiler_daemon.records import MARK_PREFIX
 
 _KINDS: dict[str | None, str] = {
@@ -68,6 +66,10 @@ def read_trace(source: Source) -> Profile:
 
 
 def _add_host_side(profile: Profile, source: Source, summary: Summary) -> None:
+    from profiler_daemon.formats.chrome import embedded
+    from profiler_daemon.readers.drawn_tracks import add_drawn_tracks
+    from profiler_daemon.readers.embedded import add_data
+
     profile.identity.host, profile.identity.job, profile.identity.pod = summary.host, summary.job, summary.pod
     estimated = {name: how.get("accuracy", "exact") != "exact" for name, how in summary.events.items()}
     profile.coverage = Coverage(estimated, summary.unavailable, summary.lost)

@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 
 _VERSIONS = ("cuda_runtime_version", "cuda_driver_version", "hip_runtime_version", "hip_driver_version")
-_OPTIONS = ("record_shapes", "with_stack", "profile_memory")
+OPTIONS = ("record_shapes", "with_stack", "profile_memory")
 _LONGEST = 120
 
 
 def settings(top: Mapping[str, Any]) -> dict[str, str]:
     """`top` holds the trace's top-level keys, each as JSON. One that is damaged is left out."""
-    found = {key: _decoded(top, key) for key in _VERSIONS} | {key: "1" for key in _OPTIONS if _decoded(top, key) == 1}
+    found = {key: _decoded(top, key) for key in _VERSIONS} | {key: "1" for key in OPTIONS if _decoded(top, key) == 1}
     with contextlib.suppress(KeyError, TypeError):
         found["device"] = ", ".join(sorted({each["name"] for each in _decoded(top, "deviceProperties")}))
     if isinstance(about := _decoded(top, "distributedInfo"), dict):

@@ -1,12 +1,11 @@
 """The GPU's summary, for the terminal."""
 
-import textwrap
 from collections.abc import Iterator
 
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.device.model import DeviceSummary
 from profiler_daemon.analysis.run import Run
-from profiler_daemon.reports.layout import shortened
+from profiler_daemon.reports.layout import shortened, wrapped
 from profiler_daemon.reports.lines import part_title
 
 _MOST_JOBS = 4
@@ -36,11 +35,11 @@ def summary(runs: list[Run], width: int) -> Iterator[str]:
             if max(exposures) - min(exposures) >= 5 * _LEAST_REASON:
                 line += f" On the other ranks that is {min(exposures):.0%} to {max(exposures):.0%}."
         yield ""
-        yield from textwrap.wrap(line, width, subsequent_indent="  ")
+        yield from wrapped(line, width, "", "  ")
         reasons = [
             f"{part_title(name)} {share:.0%}" for name, share in device.idle_shares.items() if share >= _LEAST_REASON
         ]
-        yield from textwrap.wrap(", ".join(reasons), width, initial_indent="  Idle: ", subsequent_indent=" " * 8)
+        yield from wrapped(", ".join(reasons), width, "  Idle: ", " " * 8)
         yield from _costliest(device, len(run.steps), width)
 
 

@@ -4,13 +4,14 @@ import numpy as np
 
 from profiler_daemon.analysis.device import unseen
 from profiler_daemon.analysis.device.summary import summarize
-from profiler_daemon.analysis.moments import Moments, split_moments
+from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.op_times import OpTimes
 from profiler_daemon.analysis.pooled import Pooled
 from profiler_daemon.analysis.profile import Profile, Role, Trace
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.sampled_phases import phase_times
 from profiler_daemon.analysis.slices import Slices
+from profiler_daemon.analysis.split import split_moments
 from profiler_daemon.analysis.states import States, total_time
 from profiler_daemon.analysis.step_marks import WHOLE_TRACE, Marked, mark_steps
 from profiler_daemon.analysis.step_series import select
@@ -121,27 +122,22 @@ def _split_by_totals(reported: Slices, steps: Steps) -> bool:
     is_matched = (nearest.starts <= middles) & (middles <= nearest.ends)
     totals = Steps(steps.numbers, nearest.starts, nearest.durs)
     details = {key: np.where(is_matched, column, np.nan) for key, column in nearest.columns.items()}
-    if "sampled_states_us" in steps.measures:  # Samples say when it slept, and cannot say when it waited for a CPU.
-        _claim_totals(totals, details)
-        steps.move(
-            RUNNABLE,
-            totals.part(RUNNABLE) * steps.part("on_cpu") / np.maximum(totals.durs - totals.part("blocked"), 1e-9),
-            "on_cpu",
-        )
-        steps.measures |= {name: values for name, values in totals.measures.items() if name != "profiled"}
-        return True
-    if steps.has_kernels:  # The trace says when the device waited for data. The stepping thread's sleep is autograd's.
-        _claim_totals(totals, {key: column for key, column in details.items() if key != "data_us"})
+    is_sampled = "sampled_states_us" in steps.measures
+    if steps.has_kernels and not is_sampled:  # The trace says when the device waited for data.
+        details.pop("data_us", None)
+    _claim_totals(totals, details)
+    if is_sampled:  # Samples say when it slept, and cannot say when it waited for a CPU.
+        awake = np.maximum(totals.durs - totals.part("blocked"), 1e-9)
+        steps.move(RUNNABLE, totals.part(RUNNABLE) * steps.part("on_cpu") / awake, "on_cpu")
+    elif steps.has_kernels:  # The stepping thread's sleep is autograd's.
         idle = steps.part("unmeasured") / np.maximum(totals.durs, 1e-9)
         for name in sorted(totals.parts.keys() - {"on_cpu", "blocked", "unmeasured"}):
             steps.move(name, totals.parts[name] * idle, "unmeasured")
-        steps.measures |= {name: values for name, values in totals.measures.items() if name != "profiled"}
-        return True
-    _claim_totals(totals, details)
-    host = steps.durs - steps.part("device") - steps.part("collective")
-    kept = {name: steps.part(name) for name in ("device", "collective")}
-    steps.parts = {name: part * host / np.maximum(totals.durs, 1e-9) for name, part in totals.parts.items()}
-    steps.parts |= {name: steps.part(name) + part for name, part in kept.items()}
+    else:
+        host = steps.durs - steps.part("device") - steps.part("collective")
+        kept = {name: steps.part(name) for name in ("device", "collective")}
+        steps.parts = {name: part * host / np.maximum(totals.durs, 1e-9) for name, part in totals.parts.items()}
+        steps.parts |= {name: steps.part(name) + part for name, part in kept.items()}
     steps.measures |= {name: values for name, values in totals.measures.items() if name != "profiled"}
     return True
 

@@ -18,7 +18,7 @@ from profiler_daemon.formats.arrays import Floats, Ints
 from profiler_daemon.formats.parquet import Column, Constant, Texts
 from profiler_daemon.jobs import worker_name
 from profiler_daemon.readers.files import files_in
-from profiler_daemon.readers.tables import OPS_ENDING, SERIES_ENDING, STEPS_ENDING, VERSION
+from profiler_daemon.readers.tables import OPS_ENDING, SERIES_ENDING, STEPS_ENDING, About
 from profiler_daemon.reports.reading import read_runs
 from profiler_daemon.reports.table_columns import COLUMNS
 
@@ -37,15 +37,6 @@ def export_tables(paths: Sequence[StrPath], folder: StrPath, range_name: str | N
             if not len(run.steps):
                 raise ProfilerError(f"{path} has no steps to make tables of. {' '.join(run.notes)}")
             who = run.identity
-            about = {
-                "version": VERSION,
-                "steps_from": run.step_source,
-                "world_size": who.world_size,
-                "notes": run.notes,
-            }
-            about |= {"master_port": who.master_port, "launcher": who.launcher}
-            about |= {"settings": run.settings, "shapes": run.shapes, "pod": msgspec.to_builtins(who.pod)}
-            about |= {"device": msgspec.to_builtins(run.device)} if run.device else {}
             whose: dict[str, Column] = {
                 "rank": Constant(who.rank, "BIGINT"),
                 "host": Constant(who.host, "VARCHAR"),
@@ -54,8 +45,22 @@ def export_tables(paths: Sequence[StrPath], folder: StrPath, range_name: str | N
             job: dict[str, Column] = {"job": Constant(who.job, "VARCHAR")}
             for ending, table in ((STEPS_ENDING, _steps), (OPS_ENDING, _ops), (SERIES_ENDING, _series)):
                 written.append(Path(folder, _stem(run) + ending))
-                parquet.write(written[-1], whose | table(run) | job, json.dumps(about))
+                parquet.write(written[-1], whose | table(run) | job, _about(run))
     return written
+
+
+def _about(run: Run) -> str:
+    who = run.identity
+    about = About(
+        steps_from=run.step_source, notes=run.notes, device=run.device, settings=run.settings, shapes=run.shapes
+    )
+    about.world_size, about.master_port, about.launcher, about.pod = (
+        who.world_size,
+        who.master_port,
+        who.launcher,
+        who.pod,
+    )
+    return json.dumps(msgspec.to_builtins(about))
 
 
 def _stem(run: Run) -> str:

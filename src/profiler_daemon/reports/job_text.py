@@ -74,9 +74,9 @@ def _ending(life: Life, has_peers: bool) -> str:
     step = f"after step {rank.steps - 1:,}" if rank.steps else "before its first step"
     is_sudden = ended.how != "exit" and not ended.error  # Steps reach the journal twice a second.
     step += " or one in the next half second" * bool(rank.steps and is_sudden)
-    at = f"{'at' if ended.time else 'and was last seen at'} {when:%H:%M:%S on %Y-%m-%d}" if when else ""
+    at = f", {'at' if ended.time else 'and was last seen at'} {when:%H:%M:%S on %Y-%m-%d}" if when else ""
     killed = " The kernel had just killed another process in its cgroup for want of memory."
     was = " was" * (ended.how in ("signal", "out_of_memory"))
-    return f"{who}{was} {how}, {step}, {at}." + killed * bool(
+    return f"{who}{was} {how}, {step}{at}." + killed * bool(
         ended.oom_kills and ended.how != "out_of_memory" and not is_clean
     )

@@ -1,8 +1,6 @@
 """From the files that a user names, to a report."""
 
-import datetime
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from profiler_daemon.analysis import wording
 from profiler_daemon.analysis.captures import group_ranks
@@ -10,18 +8,16 @@ from profiler_daemon.analysis.run import Run
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
 from profiler_daemon.hangs.model import from_record
-from profiler_daemon.hangs.verdict import named
 from profiler_daemon.readers.files import batches, files_in, read_profiles
-from profiler_daemon.readers.journal import read_journal
 from profiler_daemon.readers.tables import read_ops
 from profiler_daemon.records import Record
 from profiler_daemon.reports.explain import explain
 from profiler_daemon.reports.findings import find_all, find_whole, ranked
+from profiler_daemon.reports.group_notes import describe_groups
 from profiler_daemon.reports.model import Report
 from profiler_daemon.reports.table_columns import COLUMNS
 
 _MOST_ASIDES = 5
-_MOST_NAMED = 6
 
 
 def make_report(paths: Sequence[StrPath], range_name: str | None = None) -> Report:
@@ -54,6 +50,8 @@ def read_files(
 
 def read_job(answer: list[Record], last: int | None = None) -> list[Run]:
     """From the daemons' records of one job, with snapshots if it is running."""
+    from profiler_daemon.readers.journal import read_journal
+
     profiles = read_journal(answer, last)
     if not profiles:
         raise ProfilerError("no journal holds that job. Set journal.enabled in the daemons' config.")
@@ -75,11 +73,7 @@ def report_journal(answer: list[Record], last: int | None = None) -> Report:
 def _of_runs(runs: list[Run]) -> Report:
     runs.sort(key=lambda run: (run.identity.rank is None, run.identity.rank or 0, run.file))
     groups = group_ranks(runs)
-    notes = [
-        *_name_groups(groups),
-        *_name_jobs(runs, groups),
-        *(note for each in groups for note in _missing_ranks(each)),
-    ]
+    notes = describe_groups(runs, groups)
     places = {run: place for place, group in enumerate(groups) for run in group}
     runs.sort(key=lambda run: places.get(run, len(groups)))
     findings, brief = ranked(find_all(runs, groups))
@@ -97,61 +91,3 @@ def read_runs(batch: Sequence[StrPath], range_name: str | None = None, *, by_ste
         if by_step and profile.steps is not None:
             run.ops_by_step = read_ops(profile)
     return runs
-
-
-def _name_groups(groups: list[list[Run]]) -> Iterator[str]:
-    """If there are several, each gets a name, and a note lists them."""
-    if len(groups) < 2:
-        return
-    groups.sort(key=lambda group: (group[0].identity.job or "", _start(group)))
-    counts, seen, names = Counter(group[0].identity.job for group in groups), Counter[str | None](), []
-    for group in groups:
-        job = group[0].identity.job
-        seen[job] += 1
-        name = f"capture {seen[job]}" if job is None else f"job {job}" + f", capture {seen[job]}" * (counts[job] > 1)
-        names.append(name + f" ({when:%H:%M:%S})" if counts[job] > 1 and (when := _time(group)) else name)
-        for run in group:
-            run.group = name
-    if None in counts:
-        what = f"{len(groups):,} jobs or captures"
-    elif len(counts) == 1:
-        what = f"{len(groups):,} captures of one job"
-    else:
-        what = f"{len(counts):,} jobs" + f" in {len(groups):,} captures" * (len(groups) > len(counts))
-    listed = "; ".join(names[:_MOST_NAMED]) + "; and more" * (len(names) > _MOST_NAMED)
-    yield f"These files hold {what}: {listed}. Each is reported apart, and only its own ranks are compared."
-
-
-def _name_jobs(runs: list[Run], groups: list[list[Run]]) -> Iterator[str]:
-    """Processes with no rank are never compared, but they too may be of several jobs."""
-    jobs = sorted({run.identity.job for run in runs if run.identity.job is not None})
-    if len(groups) < 2 <= len(jobs):
-        yield f"These files hold {len(jobs):,} jobs: {', '.join(jobs[:_MOST_NAMED])}. Each is reported apart."
-
-
-def _start(group: list[Run]) -> float:
-    return min((run.unix_ns(run.steps.starts[0]) for run in group if len(run.steps)), default=0)
-
-
-def _time(group: list[Run]) -> datetime.datetime | None:
-    return wording.local_time(_start(group))
-
-
-def _missing_dumps(group: list[Run]) -> Iterator[str]:
-    size = min(max(run.identity.world_size or 0 for run in group), 1 << 20)
-    if missing := set(range(size)) - {run.identity.rank for run in group}:
-        yield f"There is no dump of {named(missing)}. A rank that is stuck or dead often writes none."
-
-
-def _missing_ranks(group: list[Run]) -> Iterator[str]:
-    """A rank that has a file and no steps, as in a hung job, is not missing."""
-    if any(run.is_dump for run in group):
-        yield from _missing_dumps(group)
-        return
-    size, given = max(run.identity.world_size or 0 for run in group), {run.identity.rank for run in group}
-    first = next((rank for rank in range(min(size, len(given) + 1)) if rank not in given), None)
-    if first is not None:
-        whose = f"Of {group[0].group}, only" if group[0].group else "Only"
-        held = "have steps here" if all(len(run.steps) for run in group) else "are here"
-        count = f"{whose} {len(given):,} of the job's {size:,} ranks {held}."
-        yield f"{count} A straggler could be another, such as rank {first}."

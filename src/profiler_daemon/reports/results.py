@@ -3,17 +3,16 @@
 import abc
 import dataclasses
 import functools
-import html
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from profiler_daemon.files import StrPath, write_whole
 from profiler_daemon.reports import json_view, model, text
-from profiler_daemon.reports.compare import json_view as compare_json
-from profiler_daemon.reports.compare import text as compare_text
-from profiler_daemon.reports.compare.model import Difference, Outcome, Setting, Verdict
+
+if TYPE_CHECKING:
+    from profiler_daemon.reports.compare.model import Difference, Outcome, Setting, Verdict
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,8 @@ class Result(abc.ABC):
 
     def _repr_html_(self) -> str:
         """In a frame of its own, the page shares no styles, names or storage with the notebook."""
+        import html
+
         style = "width: 100%; height: 800px; border: 0; background: #fff"
         page = html.escape(self._page().decode())
         return f'<iframe title="profiler-daemon" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
@@ -115,7 +116,7 @@ class Report(Result):
 class Comparison(Result):
     """Whether the second run's steps are slower than the first's, and where."""
 
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: "Outcome") -> None:
         self._outcome, self.notes, self.unread = outcome, outcome.notes, outcome.unread
         self.verdict: Verdict = outcome.verdict
         self.change: float = outcome.change
@@ -125,10 +126,14 @@ class Comparison(Result):
         self.setup: list[Setting] = outcome.setup
 
     def __str__(self) -> str:
-        return compare_text.render(self._outcome)
+        from profiler_daemon.reports.compare.text import render
+
+        return render(self._outcome)
 
     def json_pieces(self) -> Iterator[str]:
-        yield json.dumps(compare_json.of_outcome(self._outcome), allow_nan=False) + "\n"
+        from profiler_daemon.reports.compare.json_view import of_outcome
+
+        yield json.dumps(of_outcome(self._outcome), allow_nan=False) + "\n"
 
     def _page(self) -> bytes:
         from profiler_daemon.reports.page import comparison_page

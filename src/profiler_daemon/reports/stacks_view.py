@@ -1,6 +1,5 @@
 """Snapshots as `stacks` shows them: groups of equal stacks, and then the verdict."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from profiler_daemon.analysis.profile import Identity, Profile
@@ -81,11 +80,9 @@ class StacksView:
         width = layout.terminal_width()
         for each in self._report.findings:
             lines.append(f"job {each.run.identity.job}: " * bool(each.run.identity.job) + each.headline)
-            lines += textwrap.wrap(
-                each.message, width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
-            )
+            lines += layout.wrapped(each.message, width, "  ", "  ")
         for note in [*self._verdicts, *self._notes][:_MOST_GROUPS]:
-            lines += textwrap.wrap(note, width, subsequent_indent="  ", break_on_hyphens=False)
+            lines += layout.wrapped(note, width, "", "  ")
         return "\n".join(map(printable, lines))
 
 

@@ -15,6 +15,7 @@ from profiler_daemon.reports.tail import find_tail
 _LEAST_SHARE = 0.02
 _FEWEST_SAMPLES = 20
 _LONGEST_NAME = 50
+_MOST_RUNS = 64  # Whose phases are averaged.
 _MOST_FUNCTIONS, _MOST_OPS, _MOST_LEAVES = 4, 2, 2
 
 
@@ -26,21 +27,8 @@ def usual_step(runs: list[Run]) -> Iterator[tuple[str, str]]:
     if len(runs) == 1 and (pod := runs[0].identity.pod):
         yield "Pod", f"{pod.with_container}, on {pod.node}"
     yield from _lengths(runs)
-    totals = dict.fromkeys(PHASES, 0.0)
-    whole, rare = 0.0, dict.fromkeys(PHASES, 0.0)
-    for run in runs[:64]:
-        weights = run.steps.weights * (counted(run.steps) if run.life else 1)
-        usual = usual_steps(run.steps) * weights
-        whole += float((run.steps.durs * usual).sum())
-        for name, values in run.steps.phases().items():
-            totals[name] += float((values * usual).sum())
-            rare[name] += float((values * weights).sum() / max((run.steps.durs * weights).sum(), 1e-9)) / min(
-                len(runs), 64
-            )
-    shares = {name: total / max(whole, 1e-9) for name, total in totals.items()}
-    if said := ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= _LEAST_SHARE / 2):
-        others = [f"{name} {rare[name]:.0%}" for name in PHASES if rare[name] >= _LEAST_SHARE > 2 * shares[name]]
-        yield "The usual step", said + f". Of all steps: {', '.join(others)}" * bool(others)
+    if phases := _phases(runs[:_MOST_RUNS]):
+        yield "The usual step", phases
     if functions := [each for each in runs[0].functions[:_MOST_FUNCTIONS] if each.share >= _LEAST_SHARE]:
         samples = runs[0].samples
         few = f", from only {counted_noun(samples, 'sample')}" if samples and samples < _FEWEST_SAMPLES else ""
@@ -56,6 +44,22 @@ def usual_step(runs: list[Run]) -> Iterator[tuple[str, str]]:
     ]
     if ops:
         yield "In native code", "; ".join(ops)
+
+
+def _phases(runs: list[Run]) -> str:
+    """Their shares of the usual step, and of all steps for those that the usual one hardly has."""
+    whole, in_usual, of_all = 0.0, dict.fromkeys(PHASES, 0.0), dict.fromkeys(PHASES, 0.0)
+    for run in runs:
+        weights = run.steps.weights * (counted(run.steps) if run.life else 1)
+        usual, its_whole = usual_steps(run.steps) * weights, max((run.steps.durs * weights).sum(), 1e-9)
+        whole += float((run.steps.durs * usual).sum())
+        for name, values in run.steps.phases().items():
+            in_usual[name] += float((values * usual).sum())
+            of_all[name] += float((values * weights).sum() / its_whole) / len(runs)
+    shares = {name: total / max(whole, 1e-9) for name, total in in_usual.items()}
+    said = ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= _LEAST_SHARE / 2)
+    rare = ", ".join(f"{name} {of_all[name]:.0%}" for name in PHASES if of_all[name] >= _LEAST_SHARE > 2 * shares[name])
+    return f"{said}. Of all steps: {rare}" if said and rare else said
 
 
 def _lengths(runs: list[Run]) -> Iterator[tuple[str, str]]:

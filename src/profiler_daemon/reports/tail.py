@@ -1,6 +1,7 @@
 """What a run's slowest steps had that its median steps did not."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from profiler_daemon.places import Place
 K = TypeVar("K", bound=Hashable)
 Kind = Literal["part", "op", "kernel", "function"]
 
-SHARE = 0.05
+_SLOWEST = 0.05  # Of the steps.
 _FEWEST_STEPS = 3
 _LEAST_EXTRA = 0.1  # Of the median.
 _LEAST_SHARE, _MOST_OF_KIND = 0.1, 3  # Of the extra time.
@@ -40,7 +41,7 @@ def find_tail(run: Run) -> Tail | None:
     if not len(steps) or steps.weights[chosen := counted(steps)].sum() < _FEWEST_STEPS:
         return None
     low, high = steps.quantiles(chosen, [0.25, 0.6])
-    slow = chosen & (steps.durs > steps.quantiles(chosen, [1 - SHARE])[0])
+    slow = chosen & (steps.durs > steps.quantiles(chosen, [1 - _SLOWEST])[0])
     middle = chosen & (low <= steps.durs) & (steps.durs <= high)
     if not slow.any():
         slow = chosen & (steps.durs == steps.durs[chosen].max())
@@ -65,18 +66,17 @@ def _largest(extras: list[Extra], whole: float) -> list[Extra]:
 
 
 def _by_name(run: Run, slow: Mask, middle: Mask) -> Iterator[list[Extra]]:
-    def extras(tally: Tally[K], name: Callable[[K], str]) -> dict[str, float]:
-        found: dict[str, float] = {}
-        amounts = tally.means(slow) - tally.means(middle)
+    def extras(tally: Tally[K]) -> dict[K, float]:
+        found, amounts = defaultdict[K, float](float), tally.means(slow) - tally.means(middle)
         for index in np.flatnonzero(amounts).tolist():
-            found[name(tally.keys[index])] = found.get(name(tally.keys[index]), 0) + float(amounts[index])
+            found[tally.keys[index]] += float(amounts[index])
         return found
 
     if sites := run.costs.sites:
-        amounts = extras(sites, lambda site: "\0".join(site.place[:2]))
+        amounts = extras(sites.renamed(lambda site: site.place[:2]))
         places = [each.site.place for each in by_function(sites, slow, middle)]
-        yield [Extra("function", place.function, amounts["\0".join(place[:2])], place) for place in places]
+        yield [Extra("function", place.function, amounts[place[:2]], place) for place in places]
     named: dict[Kind, Tally[str] | None] = {"op": run.costs.ops, "kernel": run.costs.kernels}
     for kind, tally in named.items():
         if tally:
-            yield [Extra(kind, name, amount) for name, amount in extras(tally, str).items()]
+            yield [Extra(kind, name, amount) for name, amount in extras(tally).items()]

@@ -1,6 +1,6 @@
 """A report for the terminal."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from profiler_daemon.analysis import wording
@@ -102,13 +102,13 @@ def _overview(name: str, runs: list[Run], width: int) -> Iterator[str]:
     also = f" {lost:,} more {'were' if lost > 1 else 'was'} lost." if lost else ""
     median = wording.duration(percentiles.p50)
     yield f"{name}: {count}, from {stepped[0].step_source}.{also} The median took {median}."
-    totals, whole = Counter[str](), 0.0
+    totals, whole = defaultdict[str, float](float), 0.0
     for run in stepped:
         chosen = counted(run.steps)
         whole += float(run.steps.durs[chosen].sum())
         for part, values in run.steps.parts.items():
             totals[part] += float(values[chosen].sum())
-    shares = [(part, total / max(whole, 1e-9)) for part, total in totals.most_common(5)]
+    shares = [(part, totals[part] / max(whole, 1e-9)) for part in sorted(totals, key=lambda part: -totals[part])[:5]]
     if said := ", ".join(f"{PARTS[part].title} {share:.0%}" for part, share in shares if share >= 0.02):
         yield f"  {said}"
     for title, line in usual_step(runs):

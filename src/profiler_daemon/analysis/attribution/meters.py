@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 import numpy.typing as npt
 
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import Floats, Mask
 from profiler_daemon.formats.recording.model import Points
 from profiler_daemon.units import SECOND
 
@@ -29,12 +29,10 @@ class Holes:
                 merged.append([start, end])
         self.starts, self.ends = np.array(merged, float).reshape(-1, 2).T.copy()  # Searching a strided array copies it.
 
-    def touch(self, starts: Floats, ends: Floats) -> npt.NDArray[np.bool_]:
+    def touch(self, starts: Floats, ends: Floats) -> Mask:
         if not len(self.starts):
             return np.zeros(len(starts), bool)
-        touched: npt.NDArray[np.bool_] = np.searchsorted(self.starts, ends) > np.searchsorted(
-            self.ends, starts, "right"
-        )
+        touched: Mask = np.searchsorted(self.starts, ends) > np.searchsorted(self.ends, starts, "right")
         return touched
 
 

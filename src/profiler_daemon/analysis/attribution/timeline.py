@@ -3,12 +3,11 @@
 import functools
 
 import numpy as np
-import numpy.typing as npt
 
 from profiler_daemon.analysis.attribution.meters import Curve, Holes, Slopes, Spread
-from profiler_daemon.analysis.attribution.wake_ups import Causes, States, Waits
+from profiler_daemon.analysis.attribution.wake_ups import Causes, StateKinds, Waits
 from profiler_daemon.analysis.states import UNKNOWN
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import Floats, Mask
 from profiler_daemon.formats.recording.model import Points, Thread
 from profiler_daemon.records import BLOCKED, ON_CPU, RUNNABLE, THREAD_STATES, WAIT_REASONS
 
@@ -75,7 +74,7 @@ class Timeline:
         return Spread(count, _while(knots, sampled), _while(knots, on_cpu & ~sampled))
 
 
-def _while(knots: Floats, is_on: npt.NDArray[np.bool_]) -> Slopes:
+def _while(knots: Floats, is_on: Mask) -> Slopes:
     """The time for which something is on, without the knots at which nothing changes."""
     changes = np.flatnonzero(np.diff(is_on, prepend=~is_on[:1]))
     return Slopes(np.append(knots[changes], knots[-1]), is_on[changes].astype(float))
@@ -92,7 +91,9 @@ def _initial(thread: Thread, first: list[int]) -> int:
     return RUNNABLE if said == ON_CPU else said
 
 
-def _with_holes(times: Floats, states: States, holes: Holes, starts: Floats, ends: Floats) -> tuple[Floats, States]:
+def _with_holes(
+    times: Floats, states: StateKinds, holes: Holes, starts: Floats, ends: Floats
+) -> tuple[Floats, StateKinds]:
     """Nothing is known in a hole, nor after it until the next record, unless that takes the thread off its CPU."""
     kept = ~holes.touch(times, times + 0.5)
     marks = np.full(2 * len(starts), UNKNOWN, np.uint8)

@@ -8,11 +8,11 @@ import numpy.typing as npt
 
 from profiler_daemon.analysis.attribution.meters import Holes
 from profiler_daemon.analysis.states import NONE
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import Floats, Mask
 from profiler_daemon.formats.recording.model import NO_POINTS, Points, Segment, Series, Thread
 from profiler_daemon.records import BLOCKED, HELD_BY, RUNNABLE, WAIT_REASONS, WAITS_WATCHED, WAKE_UP, WOKEN_BY
 
-States = npt.NDArray[np.uint8]
+StateKinds = npt.NDArray[np.uint8]
 Indices = npt.NDArray[np.intp]
 
 
@@ -42,7 +42,7 @@ class Waits:
                     self._named.setdefault((series.about.name, key), []).append((len(self._names), series))
                 self._names.append(name)
 
-    def refine(self, thread: Thread, knots: Floats, states: States) -> tuple[Floats, States, Causes]:
+    def refine(self, thread: Thread, knots: Floats, states: StateKinds) -> tuple[Floats, StateKinds, Causes]:
         """Each sleep is cut at its wake-up, and the rest of it is runnable."""
         times, values = self._wake_ups.of(thread) if self._wake_ups else NO_POINTS
         is_known = (values >= 0) & (values < len(WAIT_REASONS))
@@ -61,7 +61,7 @@ class Waits:
         holes = [*self.unwatched, *zip(knots[unexplained].tolist(), knots[unexplained + 1].tolist(), strict=True)]
         return knots, states, Causes(reasons, tasks, self._names, Holes(holes))
 
-    def _tasks(self, name: str, thread: Thread, knots: Floats, wanted: npt.NDArray[np.bool_]) -> Indices:
+    def _tasks(self, name: str, thread: Thread, knots: Floats, wanted: Mask) -> Indices:
         parts: list[Points] = [NO_POINTS]
         for index, series in self._named.get((name, thread.key), ()):
             times = series.of(thread)[0]
@@ -76,7 +76,7 @@ def waits_of(segment: Segment) -> Waits | None:
     return Waits(segment, watched) if watched else None
 
 
-def _last_in_each(knots: Floats, wanted: npt.NDArray[np.bool_], times: Floats) -> Indices:
+def _last_in_each(knots: Floats, wanted: Mask, times: Floats) -> Indices:
     """For each wanted interval, the highest index of a time that lies in it."""
     places = np.searchsorted(knots, times, "right") - 1
     inside = np.flatnonzero(np.append(wanted, False)[places])  # Before the first knot is -1, and so False too.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from profiler_daemon.analysis.op_times import ELEMENTS
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.readers import trace_setup
 from profiler_daemon.reports.compare.model import Setting
 from profiler_daemon.reports.compare.side import Side
 
@@ -13,8 +14,7 @@ HOSTS = "hosts"
 _MOST_VALUES, _MOST_OPS = 4, 3
 _SAME_SIZE = 0.02
 _UNSET = "not set"
-# These are listed only when they are on, so one that is absent is off, if the side says anything of that source.
-_OF_JOB, _OF_TRACE = "python", ("record_shapes", "with_stack", "profile_memory")
+# A job that lists its Python lists its other settings only when they are set, but for these.
 _ALWAYS = ("torch", "threads", "cpus", "float32_matmul_precision", "device", "backend")
 
 
@@ -41,12 +41,12 @@ def _listed(values: Iterable[str]) -> str:
 
 def _value(run: Run, key: str) -> str:
     """Empty if the run does not record it."""
-    if key in _OF_TRACE:
-        is_on = key in run.settings or (key == _OF_TRACE[0] and any(run.shapes.values()))
+    if key in trace_setup.OPTIONS:  # A trace lists them only when they are on.
+        is_on = key in run.settings or (key == "record_shapes" and any(run.shapes.values()))
         return "on" if is_on else "off" if run.ops.names else ""
     if key in run.settings:
         return run.settings[key]
-    return _UNSET if _OF_JOB in run.settings and key not in _ALWAYS and not key.endswith("_version") else ""
+    return _UNSET if "python" in run.settings and key not in _ALWAYS and not key.endswith("_version") else ""
 
 
 def find_shapes(before: Side, after: Side) -> list[Setting]:

@@ -45,18 +45,26 @@ _COMPARE_SCRIPTS = ("common.js", "keys.js", "names.js", "flame_boxes.js", "compa
 
 
 def report_page(report: Report) -> bytes:
-    return _page("page.html", _SCRIPTS, functools.partial(content, report))
+    return _page("Step time report", "report.html", _SCRIPTS, functools.partial(content, report))
 
 
 def comparison_page(outcome: Outcome) -> bytes:
-    return _page("compare.html", _COMPARE_SCRIPTS, functools.partial(compare_content, outcome))
+    return _page(
+        "Comparison of two runs", "compare.html", _COMPARE_SCRIPTS, functools.partial(compare_content, outcome)
+    )
 
 
-def _page(layout: str, script_names: Sequence[str], make_content: Callable[[float], Json]) -> bytes:
+def _page(title: str, body: str, script_names: Sequence[str], make_content: Callable[[float], Json]) -> bytes:
     """`make_content` is given a scale, which is halved until the page is small enough."""
     scripts = {"plotly": _plotly(), "script": "\n".join(map(_asset, script_names))}
-    fixed = {**scripts, "style": _asset("page.css"), "hashes": " ".join(map(_hash, scripts.values()))}
-    template = Template(_asset(layout))
+    fixed = {
+        **scripts,
+        "title": title,
+        "body": _asset(body),
+        "style": _asset("page.css"),
+        "hashes": " ".join(map(_hash, scripts.values())),
+    }
+    template = Template(_asset("page.html"))
     for halvings in range(12):
         # Without a "<", no name can end the script element or open a comment in it.
         data = msgspec.json.encode(make_content(0.5**halvings)).decode().replace("<", "\\u003c")

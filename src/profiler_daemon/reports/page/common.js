@@ -4,6 +4,8 @@ const report = JSON.parse(document.getElementById("data").textContent);
 
 const colourOf = name => (Object.hasOwn(report.colours, name) ? report.colours[name] : "#6b7480");
 
+const legendEntry = (name, words) => coloured(element("li", {}, words), colourOf(name));
+
 const find = selector => document.querySelector(selector);
 
 // Strings become text nodes, so no name is ever parsed as HTML.
@@ -16,6 +18,10 @@ function element(tag, properties, ...children) {
 // What stands between backticks becomes a code element.
 const withCode = text => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? element("code", {}, piece) : piece));
 
+const items = lines => lines.map(line => element("li", {}, ...withCode(line)));
+const titled = lines => lines.map(([title, line]) => element("li", {}, element("b", {}, `${title}: `), ...withCode(line)));
+const figure = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
+
 function coloured(made, colour) {
   made.style.setProperty("--colour", colour);
   return made;
@@ -27,6 +33,7 @@ const plain = name => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;").repl
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const count = value => WHOLE.format(value);
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const percent = share => `${(100 * share).toFixed(share > 0 && share < 0.01 ? 1 : 0)}%`;
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const largest = values => values.reduce((most, value) => Math.max(most, value), 0);
 
@@ -41,6 +48,11 @@ function duration(us) {
 
 function say(section, ...sentences) {
   find(`${section} .caption`).replaceChildren(...withCode(sentences.filter(Boolean).join(" ")));
+}
+
+function drawNotes() {
+  find("#notes").hidden = !report.notes.length;
+  find("#notes ul").append(...items(report.notes));
 }
 
 // Shows either the section's body or the sentence that says why it has none.

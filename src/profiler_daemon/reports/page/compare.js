@@ -8,8 +8,6 @@ function drawVerdict() {
   coloured(find("#verdict"), { slower: SLOWER, faster: FASTER, same: SAME }[report.verdict]);
   find("#verdict h3").textContent = report.headline;
   find("#verdict ul").append(...report.sides.map((side, at) => element("li", {}, element("b", {}, `${LABELS[at]}: `), side.overview)));
-  find("#notes").hidden = !report.notes.length;
-  find("#notes ul").append(...report.notes.map(note => element("li", {}, ...withCode(note))));
 }
 
 function drawTables() {
@@ -40,7 +38,7 @@ function drawSteps() {
   }));
   const yaxis = axis({ title: axisTitle(unit), fixedrange: true });
   draw(find("#steps .chart"), traces, { height: 260, barmode: "stack", bargap: 0.1, xaxis, xaxis2, yaxis });
-  find("#steps .legend").append(...parts.map(([name, title]) => coloured(element("li", {}, title), colourOf(name))));
+  find("#steps .legend").append(...parts.map(([name, title]) => legendEntry(name, title)));
   say("#steps", ...report.sides.map((side, at) => side.binSize > 1 && `Each bar of ${LABELS[at]} is the slowest of ${count(side.binSize)} steps.`));
 }
 
@@ -70,6 +68,7 @@ function drawFlame(root = -1) {
 }
 
 drawVerdict();
+drawNotes();
 drawTables();
 drawSteps();
 if (hasBody("#flame", report.flame)) drawFlame();

@@ -7,10 +7,9 @@ from profiler_daemon.reports.compare import text as words
 from profiler_daemon.reports.compare.model import Outcome
 from profiler_daemon.reports.compare.side import Side
 from profiler_daemon.reports.page.compare_flame import flame_of_difference
-from profiler_daemon.reports.page.shrink import Json, bin_size, numbers, peaks, text
+from profiler_daemon.reports.page.shrink import SENTENCE, Json, bin_size, numbers, peaks, text
 
 _MOST_STEPS, _MOST_NOTES = 1000, 30
-_SENTENCE = 1500
 
 
 def compare_content(outcome: Outcome, scale: float) -> Json:
@@ -19,10 +18,10 @@ def compare_content(outcome: Outcome, scale: float) -> Json:
         "colours": {name: part.colour for name, part in PARTS.items()},
         "verdict": outcome.verdict,
         "headline": words.headline(outcome),
-        "notes": [text(each, _SENTENCE) for each in outcome.notes[:_MOST_NOTES]],
+        "notes": [text(each, SENTENCE) for each in outcome.notes[:_MOST_NOTES]],
         "sides": [_side(each) for each in outcome.sides],
         "differences": [
-            (each.kind, text(words.title(each), _SENTENCE), each.status, each.before_us, each.after_us, each.extra_us)
+            (each.kind, text(words.title(each), SENTENCE), each.status, each.before_us, each.after_us, each.extra_us)
             for kind in words.KINDS
             for each in outcome.differences
             if each.kind == kind
@@ -43,7 +42,7 @@ def _side(side: Side) -> Json:
     parts = {name: np.concatenate([steps.part(name)[rows] for steps, rows in runs])[kept] for name in PARTS}
     first = side.captures[0]
     return {
-        "overview": text(words.overview(side), _SENTENCE),
+        "overview": text(words.overview(side), SENTENCE),
         "whose": text(first[0].label) if len(first) > 1 else "",
         "binSize": size,
         "numbers": step_numbers[kept].tolist(),

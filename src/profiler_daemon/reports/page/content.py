@@ -17,7 +17,7 @@ from profiler_daemon.reports.page.device import device_summary
 from profiler_daemon.reports.page.flame import flame_graph
 from profiler_daemon.reports.page.ops import op_table
 from profiler_daemon.reports.page.ranks import heat_map, short_label
-from profiler_daemon.reports.page.shrink import Json, numbers, text
+from profiler_daemon.reports.page.shrink import SENTENCE, Json, numbers, text
 from profiler_daemon.reports.page.steps import PART_TITLES, step_bins
 from profiler_daemon.reports.step_text import usual_step
 
@@ -26,7 +26,6 @@ _MOST_RUNS = 24
 _MOST_FINDINGS = 100
 _MOST_STEPS = 6000
 _MOST_LINES = 30
-_SENTENCE = 1500
 
 
 def content(report: Report, scale: float) -> Json:
@@ -48,7 +47,7 @@ def content(report: Report, scale: float) -> Json:
         "stepCount": int(sum(run.steps.weights.sum() for run in runs)),
         "percentiles": percentiles and percentiles._asdict(),
         "uncountedSteps": int(sum(run.steps.weights[~counted(run.steps)].sum() for run in runs if len(run.steps))),
-        "job": [(text(title), text(line, _SENTENCE)) for title, line in whole_job(runs)],
+        "job": [(text(title), text(line, SENTENCE)) for title, line in whole_job(runs)],
         "findingCount": len(report.findings),
         "findings": [
             _finding(finding, runs, owner, owner in detailed) for finding, owner in zip(findings, owners, strict=True)
@@ -62,7 +61,7 @@ def content(report: Report, scale: float) -> Json:
 
 def _lines(lines: Sequence[str], most: int = _MOST_LINES) -> list[str]:
     rest = [f"and {len(lines) - most:,} more"] if len(lines) > most else []
-    return [text(line, _SENTENCE) for line in lines[:most]] + rest
+    return [text(line, SENTENCE) for line in lines[:most]] + rest
 
 
 def _finding(finding: Finding, runs: list[Run], owner: int | None, is_detailed: bool) -> Json:
@@ -71,12 +70,12 @@ def _finding(finding: Finding, runs: list[Run], owner: int | None, is_detailed: 
         "headline": wording.headline(finding),
         "size": wording.size(finding),
         "within": finding.within and text(finding.within.title),
-        "title": text(finding.title, _SENTENCE),
+        "title": text(finding.title, SENTENCE),
         "evidence": _lines(finding.evidence),
         "others": [f"{size} {title}" for size, title in other_lines(finding)],
         "ops": _lines(finding.ops, 8),
         "places": [f"{text(place)} {share:.0%}" for place, share in finding.where],
-        "advice": text(finding.advice, _SENTENCE),
+        "advice": text(finding.advice, SENTENCE),
         "where": text(finding.whose) if owner is not None and len(runs) > 1 and finding.steps else "",
         "run": owner if is_detailed else None,
         "isEveryStep": finding.usual_us is None,
@@ -96,7 +95,7 @@ def _run(run: Run, findings: list[Finding], share: float) -> Json:
         "stepSource": text(run.step_source),
         "steps": step_bins(run, findings, max(50, int(_MOST_STEPS * share))) if len(run.steps) else None,
         "device": device_summary(run.device, len(run.steps)) if run.device else None,
-        "usual": [(title, text(line, _SENTENCE)) for title, line in usual_step([run])],
+        "usual": [(title, text(line, SENTENCE)) for title, line in usual_step([run])],
         "flame": flame_graph(run.code, run.steps, run.stepping_thread, share, run.life) if run.code else None,
         "times": numbers(np.array([0, end - start])),
         "counters": counters(run, causes, start, end, share),

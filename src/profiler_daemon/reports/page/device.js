@@ -1,5 +1,3 @@
-const percent = share => `${(100 * share).toFixed(share > 0 && share < 0.01 ? 1 : 0)}%`;
-
 function drawDevice(run) {
   const device = run?.device;
   find("#device").hidden = !device;
@@ -9,7 +7,7 @@ function drawDevice(run) {
   find("#device dl").replaceChildren(...figures.filter(Boolean).map(([name, share]) => figure([name, percent(share)])));
   find("#device .legend").replaceChildren(
     element("b", {}, "Idle time by reason"),
-    ...device.idle.map(([name, share]) => coloured(element("li", {}, `${titles.get(name) ?? name} ${percent(share)}`), colourOf(name))),
+    ...device.idle.map(([name, share]) => legendEntry(name, `${titles.get(name) ?? name} ${percent(share)}`)),
   );
   const tables = [
     [["Kernel", "Calls a step", "Time a step", "Launched by"], device.kernels],

@@ -1,6 +1,4 @@
 const FIRST_FINDINGS = 4;
-const items = lines => lines.map(line => element("li", {}, ...withCode(line)));
-const titled = lines => lines.map(([title, line]) => element("li", {}, element("b", {}, `${title}: `), ...withCode(line)));
 const cards = new Map(); // By finding.
 
 function card(finding) {

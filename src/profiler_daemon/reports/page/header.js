@@ -1,5 +1,3 @@
-const figure = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
-
 function drawHeader(run) {
   const isAlone = report.runCount === 1;
   const began = run?.startMs && `${new Date(run.startMs).toISOString().slice(0, 19).replace("T", " ")} UTC`;

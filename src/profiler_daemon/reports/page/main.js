@@ -1,8 +1,7 @@
 find("#job").hidden = !report.job.length;
 find("#job ul").append(...titled(report.job));
 drawFindings();
-find("#notes").hidden = !report.notes.length;
-find("#notes ul").append(...items(report.notes));
+drawNotes();
 setUpViewBar();
 setUpPicker();
 keepFocusInView();

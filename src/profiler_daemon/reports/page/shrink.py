@@ -8,6 +8,7 @@ from profiler_daemon.errors import printable
 from profiler_daemon.formats.arrays import Floats, Ints
 
 Json = dict[str, object]
+SENTENCE = 1500  # The most characters of one.
 
 
 def text(name: object, most: int = 300) -> str:

@@ -48,7 +48,7 @@ function drawSteps(run, range) {
   readBarsByKeys("#steps", steps, bars);
   drawFlame(run, range);
   drawDeviceStrip(run, bars, traces, layout);
-  find("#steps .legend").replaceChildren(...partsOf(steps).map(([name, title]) => coloured(element("li", {}, title), colourOf(name))));
+  find("#steps .legend").replaceChildren(...partsOf(steps).map(([name, title]) => legendEntry(name, title)));
   nameMarkedFinding(run);
   say(
     "#steps",
