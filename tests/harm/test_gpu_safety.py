@@ -40,6 +40,8 @@ def gpus(monkeypatch):
 class Job:
     """Steps by hand under one capture of two steps, and is that capture's outlet."""
 
+    is_starting = False
+
     def __init__(self, others):
         order = {"steps": 2, "duration": 1, "timeout": 1 << 60, "activities": [], "options": []}
         self.meter, self.note = Meter(), None
