@@ -100,6 +100,13 @@ def test_a_job_that_makes_no_steps_is_captured_without_its_devices(gpus, asked):
     assert devices.activities_for(asked, may_use_devices=False) == {"cpu"}
 
 
+def test_a_capture_is_not_cleared_away_before_it_has_reported_its_end(job, monkeypatch):
+    seen = []
+    monkeypatch.setattr(job, "report", lambda state, *_: seen.append((state, job.capture.has_reported)))
+    job.steps(4)
+    assert (seen[-1], job.capture.has_reported) == (("done", False), True)
+
+
 def test_a_device_is_never_started():
     assert devices.activities_for(["cuda", "xpu"]) == {"cpu"}
     assert devices.left_out(["kernel", "xpu", "cpu"], {"cpu"}) == ["cuda", "xpu"]

@@ -95,6 +95,11 @@ class Capture:
         self._obstacle = ""  # Why it did not start when it was due.
 
     @property
+    def has_reported(self) -> bool:
+        """Its state is "over" a little sooner, while another thread still uses the outlet."""
+        return self._over.is_set()
+
+    @property
     def is_due(self) -> bool:
         """Whether `at_boundary` may have something to do. A warm-up begins a step early."""
         return self.state != "waiting" or self._meter.count + 1 >= (self.order.get("start_step") or 0)

@@ -106,7 +106,7 @@ class DaemonClient:
         self._watch.tend(self._identity)
 
     def _clear_captures(self) -> None:
-        while self._captures and self._captures[0].state == "over":
+        while self._captures and self._captures[0].has_reported:
             self._captures.pop(0).outlet.close()
         for capture in self._captures[1:]:
             capture.outlet.beat("waiting")
