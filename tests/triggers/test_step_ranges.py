@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profiler_daemon.client.hook.optimizers import MainOptimizer
-from profiler_daemon.client.hook.step_ranges import END_MARK, STEP_MARK, draw_steps
+from profiler_daemon.formats.chrome.step_ranges import END_MARK, STEP_MARK, draw_steps
 
 
 class Optimizer:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from profiler_daemon.capture.outcome import Outcome
-from profiler_daemon.client.hook import step_ranges
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.files import Handed, StrPath, check_writable, write_packed
+from profiler_daemon.formats.chrome import step_ranges
 from profiler_daemon.jobs import worker_name
 from profiler_daemon.records import Record
 from profiler_daemon.units import MICROSECOND

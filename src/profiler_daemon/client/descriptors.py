@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import resource
+import tempfile
 
 from profiler_daemon.client.job_signals import ignoring
 
@@ -36,6 +37,13 @@ class Descriptor:
         if self.is_open():
             fd, self.number = self.number, -1
             os.close(fd)
+
+
+def unnamed_file() -> Descriptor:
+    """In TMPDIR. Python's own file objects would close their number, whoever holds it by then."""
+    fd, path = tempfile.mkstemp(prefix="profiler-daemon-")
+    os.unlink(path)
+    return Descriptor(fd)
 
 
 def _file_of(fd: int) -> tuple[int, int] | None:

@@ -10,16 +10,15 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, TypeVar
 
+from profiler_daemon.client.import_paths import import_paths
 from profiler_daemon.errors import ProfilerError, describe
 
 T = TypeVar("T")
 
 _CLEAN_UP_TIME = 2.0  # Seconds that an interrupted merge gets to remove what it has written.
 # Slurm signals all of a job's processes, but this one is to end only when its socket closes.
-# The job's folder comes off the path, and its other entries go last, so that none of its files can shadow ours.
 _BOOT = """\
 import _signal, sys
 _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
@@ -38,13 +37,12 @@ def run_here(work: Callable[..., T], blocks: Iterable[bytes]) -> T:
 
 def run_apart(work: Callable[..., T], blocks: Iterable[bytes]) -> T:
     """As `run_here`, which it falls back on if no process can be started. `work` and its result are pickled."""
-    paths = [str(Path(__file__).parents[2]), *(entry for entry in sys.path[1:] if os.path.isabs(entry))]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     with contextlib.ExitStack() as stack:
         try:
             ours, theirs = map(stack.enter_context, socket.socketpair())
             process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *paths],
+                [sys.executable, "-c", _BOOT, *import_paths()],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -6,15 +6,14 @@ import socket
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 from profiler_daemon.client.connection import COMMAND_PATIENCE, Connection, LostDaemonError, NoDaemonError
 from profiler_daemon.client.descriptors import Descriptor
+from profiler_daemon.client.import_paths import import_paths
 
 _START_TIME = 30.0  # Seconds. Imports can be slow on a network file system, and the job does not wait for this.
 
 # The fork makes the daemon no child of the job, whose own wait() calls must not meet it.
-# The job's folder comes off the path, and its other entries go last, so that none of its files can shadow ours.
 _BOOT = """\
 import os, sys
 if os.fork():
@@ -66,10 +65,9 @@ def _start() -> bytes:
         address: bytes = listener.getsockname()
         theirs, ours = os.pipe()
         _running = (address, Descriptor(ours))
-        paths = [str(Path(__file__).parents[2]), *(entry for entry in sys.path[1:] if os.path.isabs(entry))]
         try:
             subprocess.run(
-                [sys.executable, "-c", _BOOT, str(listener.fileno()), str(theirs), *paths],
+                [sys.executable, "-c", _BOOT, str(listener.fileno()), str(theirs), *import_paths()],
                 pass_fds=(listener.fileno(), theirs),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

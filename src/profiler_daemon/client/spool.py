@@ -1,14 +1,13 @@
 """Where a recording waits until it is saved: an unnamed file, so that a long one costs the job no memory."""
 
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 
 import msgpack
 
 from profiler_daemon import clock, records
-from profiler_daemon.client.descriptors import Descriptor
+from profiler_daemon.client.descriptors import unnamed_file
 from profiler_daemon.client.main_thread import Finalizer
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.records import Record
@@ -28,9 +27,7 @@ class Spool:
         self._lost: tuple[int, int] | None = None  # Since when, and how many rows.
         self._is_sealed = False
         try:
-            fd, path = tempfile.mkstemp(prefix="profiler-daemon-")
-            os.unlink(path)
-            self._file = Descriptor(fd)
+            self._file = unnamed_file()
             Finalizer(self, self._file.close, at_exit=False)  # An exit handler may still want it.
         except OSError as error:
             self._trouble = error.strerror or str(error)

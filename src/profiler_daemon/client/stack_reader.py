@@ -3,7 +3,6 @@
 import contextlib
 import os
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from collections.abc import Iterator
 import msgpack
 
 from profiler_daemon import pods, records
-from profiler_daemon.client.descriptors import Descriptor
+from profiler_daemon.client.descriptors import Descriptor, unnamed_file
 from profiler_daemon.client.main_thread import Finalizer
 from profiler_daemon.client.reader_process import ReaderProcess
 from profiler_daemon.errors import describe
@@ -49,9 +48,7 @@ class StackReader:
             self._close()
 
     def _spawn(self) -> None:
-        fd, path = tempfile.mkstemp(prefix="profiler-daemon-")
-        os.unlink(path)
-        self._output = Descriptor(fd)
+        self._output = unnamed_file()
         Finalizer(self, self._output.close, at_exit=False)
         self._process = ReaderProcess("main", self._pid, self._output.fileno())
         thread = threading.Thread(target=self._answer, args=(self._process,), name=f"{OWN_THREADS}-stacks", daemon=True)

@@ -12,6 +12,7 @@ from profiler_daemon.client.connection import ANSWER_TIME, Connection, LostDaemo
 from profiler_daemon.client.spool import Spool
 from profiler_daemon.errors import ProfilerError, describe
 from profiler_daemon.events import DEFAULT_EVENTS
+from profiler_daemon.jobs import OWN_THREADS
 from profiler_daemon.records import Record
 from profiler_daemon.units import MILLISECOND, SECOND
 
@@ -43,7 +44,7 @@ class Subscriber:
         self.was_subscribed = self._is_held = False
         self._whole_until = clock.now()
         self._outage = "the daemon had not started"
-        self.thread = threading.Thread(target=self._run, name="profiler-daemon", daemon=True)
+        self.thread = threading.Thread(target=self._run, name=OWN_THREADS, daemon=True)
         self.thread.start()
 
     def wait_until_settled(self) -> bool:

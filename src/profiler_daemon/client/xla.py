@@ -8,6 +8,7 @@ from array import array
 from typing import Any, NamedTuple
 
 from profiler_daemon import clock, records
+from profiler_daemon.jobs import OWN_THREADS
 from profiler_daemon.records import Record, Series, declare
 from profiler_daemon.units import SECOND
 
@@ -111,7 +112,7 @@ class XlaWatch:
         self._last = (0, 0) if from_its_start else counts()
         self._times, self._totals = ([clock.now()], [(0, 0)]) if keeps_counts else ([], [])
         self._stopping = threading.Event()
-        self.thread = threading.Thread(target=self._run, name="profiler-daemon-xla", daemon=True)
+        self.thread = threading.Thread(target=self._run, name=f"{OWN_THREADS}-xla", daemon=True)
         self.thread.start()
 
     def _run(self) -> None:

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from profiler_daemon.client import torch_version
 from profiler_daemon.client.hook import torch_watch
-from profiler_daemon.client.hook.capture import BUSY, Capture, Edge, Outlet, check_order
+from profiler_daemon.client.hook.capture import BUSY, Capture, Edge, check_order
 from profiler_daemon.client.hook.daemon_client import DaemonClient
 from profiler_daemon.client.hook.meter import Meter
 from profiler_daemon.client.hook.optimizers import MainOptimizer
 from profiler_daemon.client.hook.other_profilers import OtherProfilers
+from profiler_daemon.client.hook.outlet import Outlet
 from profiler_daemon.client.hook.planned_captures import CallCapture
 from profiler_daemon.client.hook.site.import_watch import when_imported
-from profiler_daemon.client.hook.watch import Watch
+from profiler_daemon.client.hook.watcher_link import WatcherLink
 from profiler_daemon.client.job_signals import hold_exceptions, is_own
 from profiler_daemon.errors import describe, warn_quietly
 from profiler_daemon.records import Record
@@ -45,7 +46,7 @@ class Hook:
 
     def _reset(self) -> None:
         self.meter = Meter()
-        self.watch = Watch(self.meter)
+        self.watch = WatcherLink(self.meter)
         self.captures: list[Capture] = []  # The first has the profiler. Another may wait for a cancelled one to end.
         self.on_tick: list[Callable[[], None]] = []  # Called twice a second from the hook's thread, and at exit.
         self._client: DaemonClient | None = None

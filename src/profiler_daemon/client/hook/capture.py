@@ -9,17 +9,17 @@ import threading
 import time
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal
 
 from profiler_daemon import clock
 from profiler_daemon.client import main_thread
 from profiler_daemon.client.hook import devices
 from profiler_daemon.client.hook.dynamo import is_any_compiling, without_dynamo
+from profiler_daemon.client.hook.inside_stacks import sample_stacks
 from profiler_daemon.client.hook.meter import Meter
 from profiler_daemon.client.hook.other_profilers import OtherProfilers
-from profiler_daemon.client.hook.stacks import Stacks, sample_stacks
+from profiler_daemon.client.hook.outlet import Outlet
 from profiler_daemon.client.job_signals import hold_exceptions
-from profiler_daemon.client.steps_around import StepsAround
 from profiler_daemon.errors import describe
 from profiler_daemon.jobs import OWN_THREADS
 from profiler_daemon.records import Record
@@ -38,31 +38,6 @@ _REQUIRED = {"duration": int, "timeout": int, "activities": list, "options": lis
 _OPTIONAL = ("steps", "start_at", "start_step", "step_multiple", "stack_rate")
 
 Edge = Literal["start", "end"]  # Of a step that does not begin where the one before it ended.
-
-
-class Outlet(Protocol):
-    """Where a capture's progress and results go."""
-
-    @property
-    def has_stacks(self) -> bool:
-        """Whether a reader is sampling the job's stacks."""
-
-    @property
-    def is_starting(self) -> bool:
-        """Whether a capture that began now would have to wait for that reader."""
-
-    def report(self, state: str, note: str = "", pause: int = 0, missed_steps: bool = False) -> None:
-        """`running` comes just before the profiler starts, and `saving` just before it stops."""
-
-    def close(self) -> None:
-        """The capture is over, perhaps with nothing reported."""
-
-    def beat(self, state: str) -> None:
-        """A sign of life, from the hook's thread."""
-
-    def hand_over_records(self, source: Stacks | StepsAround) -> None: ...
-
-    def hand_over(self, session: "Session") -> None: ...
 
 
 def check_order(order: Record) -> str:

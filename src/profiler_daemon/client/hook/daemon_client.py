@@ -8,11 +8,12 @@ import traceback
 from collections.abc import Callable
 
 from profiler_daemon.client.connection import Connection, NoDaemonError, QuietDaemonError, RefusedError, service_path
-from profiler_daemon.client.hook.capture import Capture, Outlet
+from profiler_daemon.client.hook.capture import Capture
 from profiler_daemon.client.hook.daemon_outlet import DaemonOutlet
 from profiler_daemon.client.hook.meter import Meter
+from profiler_daemon.client.hook.outlet import Outlet
 from profiler_daemon.client.hook.step_sender import StepSender
-from profiler_daemon.client.hook.watch import Watch
+from profiler_daemon.client.hook.watcher_link import WatcherLink
 from profiler_daemon.client.identity import own_identity
 from profiler_daemon.errors import describe, warn_quietly
 from profiler_daemon.jobs import OWN_THREADS
@@ -30,7 +31,7 @@ class DaemonClient:
         captures: list[Capture],
         take: Callable[[Record, Outlet], None],
         tick: Callable[[], None],
-        watch: Watch,
+        watch: WatcherLink,
     ) -> None:
         """`tick` is called twice a second. Raises RuntimeError if no thread is to be had."""
         self._connection: Connection | None = None  # Set once the daemon has been told who this is.

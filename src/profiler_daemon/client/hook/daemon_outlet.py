@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from profiler_daemon import records
 from profiler_daemon.client.connection import Connection
-from profiler_daemon.client.hook.stacks import Stacks
+from profiler_daemon.client.hook.inside_stacks import InsideStacks
 from profiler_daemon.client.job_metadata import JobMetadata
 from profiler_daemon.client.stack_reader import StackReader
 from profiler_daemon.client.steps_around import StepsAround
@@ -80,7 +80,7 @@ class DaemonOutlet:
     def beat(self, state: str) -> None:
         self._send(state)
 
-    def hand_over_records(self, source: Stacks | StepsAround) -> None:
+    def hand_over_records(self, source: InsideStacks | StepsAround) -> None:
         self._records += source.records(self._connection.clock_offset)
 
     def hand_over(self, session: "Session") -> None:

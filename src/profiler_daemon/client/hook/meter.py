@@ -19,7 +19,9 @@ from typing import Any, NamedTuple
 from profiler_daemon import cgroups, clock, jobs
 from profiler_daemon.client import xla
 from profiler_daemon.client.gc_pauses import GcPauses, Pause, as_columns
-from profiler_daemon.client.hook.sources import FORKS, KeptFile, Throttling, Workers
+from profiler_daemon.client.hook.kept_file import KeptFile
+from profiler_daemon.client.hook.throttling import Throttling
+from profiler_daemon.client.hook.worker_time import FORKS, Workers
 from profiler_daemon.client.steps_around import MOST_STEPS, Step, StepsAround
 from profiler_daemon.records import Record, time_column
 from profiler_daemon.units import MILLISECOND

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 from profiler_daemon import records
 from profiler_daemon.client.hook.attachment import Hook, hook
 from profiler_daemon.client.hook.first_forward import at_first_forward
+from profiler_daemon.client.hook.inside_stacks import InsideStacks
 from profiler_daemon.client.hook.named_steps import NamedSteps
 from profiler_daemon.client.hook.planned_captures import TimedCapture
-from profiler_daemon.client.hook.stacks import Stacks
 from profiler_daemon.client.hook.work_start import WorkStart
 from profiler_daemon.client.identity import own_identity
 from profiler_daemon.client.job_signals import hold_exceptions
@@ -174,7 +174,7 @@ class _FolderOutlet:
     def beat(self, state: str) -> None:
         pass
 
-    def hand_over_records(self, source: Stacks | StepsAround) -> None:
+    def hand_over_records(self, source: InsideStacks | StepsAround) -> None:
         self._records += source.records(0)
 
     def hand_over(self, session: "Session") -> None:

@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 
-from profiler_daemon.client.hook import devices, step_ranges
+from profiler_daemon.client.hook import devices
 from profiler_daemon.client.hook.other_profilers import OtherProfilers
 from profiler_daemon.client.marks import put_marks
 from profiler_daemon.client.private_use import CpuProfile, Profile
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import write_whole
+from profiler_daemon.formats.chrome import step_ranges
 from profiler_daemon.records import Record
 
 _ACTIVITY_NAMES = {"cpu": "CPU", "cuda": "CUDA", "xpu": "XPU", "privateuse1": "PrivateUse1"}

@@ -8,7 +8,7 @@ from types import FrameType
 
 from profiler_daemon.client.hook.first_forward import at_each_compilation, before_forwards, when_building
 from profiler_daemon.client.hook.planned_captures import LONGEST_START
-from profiler_daemon.client.hook.watch import may_train
+from profiler_daemon.client.hook.watcher_link import may_train
 from profiler_daemon.jobs import OWN_THREADS
 
 _MOST_SET_UP_CALLS = 1000  # Of modules. A job that makes more inside an import or an `__init__` does its work there.

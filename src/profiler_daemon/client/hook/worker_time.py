@@ -1,92 +1,18 @@
-"""Figures that a step needs and no single system call gives. Each is found seldom, and read in microseconds."""
+"""The CPU time of the job's children. They are sought seldom, and read in microseconds."""
 
-import contextlib
 import functools
 import os
 import resource
 import threading
 import time
 from collections import deque
-from pathlib import Path
 
-from profiler_daemon import cgroups
-from profiler_daemon.client.descriptors import Descriptor
 from profiler_daemon.client.job_signals import ignoring, is_own
 from profiler_daemon.units import SECOND
 
 FORKS: deque[bool] = deque(maxlen=1)  # Not empty if this process has forked since its workers were last sought.
 # No Python code runs here, since `fork` drops what its hooks raise, and so would drop a signal handler's exception.
 os.register_at_fork(after_in_parent=functools.partial(FORKS.append, True))
-
-
-class KeptFile:
-    def __init__(self, path: str | Path, size: int = 400) -> None:
-        self.path, self._size = path, size
-        self._descriptor: Descriptor | None = None
-        with ignoring(OSError):
-            self._descriptor = Descriptor(os.open(path, os.O_RDONLY))
-
-    def read(self) -> bytes:
-        """Empty if it cannot be read. A check of the descriptor would cost each step, and `pread` changes no file."""
-        try:
-            return os.pread(self._descriptor.number, self._size, 0) if self._descriptor else b""
-        except OSError as error:
-            if not is_own(error):
-                raise
-            return b""
-
-    def was_closed(self) -> bool:
-        return self._descriptor is not None and not self._descriptor.is_open()
-
-    def close(self) -> None:
-        if self._descriptor:
-            self._descriptor.close()
-
-
-class Throttling:
-    """cpu.stat of the cgroup whose quota binds this process. A job can be moved, or given a quota, while it runs."""
-
-    def __init__(self) -> None:
-        self.file: KeptFile | None = None  # None: there is no quota, so steps need not read anything.
-        self._membership = KeptFile("/proc/self/cgroup", 4096)
-        self._lineage: list[KeptFile] = []
-        self._seen: object = None
-        self._due = 0.0
-        self.is_free()
-
-    def is_free(self) -> bool:
-        """Whether it has had no quota, and so no throttling, all the time since the last call."""
-        had_quota, now = self.file is not None, time.monotonic()
-        if any(file.was_closed() for file in self._files()):
-            self.close()
-            self._membership, self._lineage, self._seen = KeptFile("/proc/self/cgroup", 4096), [], None
-            self.file, self._due = None, 0.0
-        if had_quota and now < self._due:
-            return False
-        if (seen := self._look()) == self._seen and not had_quota:
-            return any(each is not None for each in seen[1])
-        before = self._files()
-        with contextlib.suppress(OSError, ValueError):
-            place = cgroups.locate(seen[0], "cpu", cgroups.find_mounts(Path("/proc")))
-            self._lineage = [KeptFile(folder / "cpu.stat") for folder in (place.lineage if place else ())]
-            if not (quota := place and cgroups.tightest_quota(place)):
-                self.file = None
-            elif not self.file or self.file.path != quota.folder / "cpu.stat":
-                self.file = KeptFile(quota.folder / "cpu.stat")
-        for file in set(before).difference(self._files()):
-            file.close()
-        self._seen, self._due = self._look(), now + 5
-        return False
-
-    def _files(self) -> list[KeptFile]:
-        return [self._membership, *self._lineage, *filter(None, [self.file])]
-
-    def close(self) -> None:
-        for file in self._files():
-            file.close()
-
-    def _look(self) -> tuple[bytes, list[float | None]]:
-        return self._membership.read(), [cgroups.throttled_seconds(file.read()) for file in self._lineage]
 
 
 class Workers:

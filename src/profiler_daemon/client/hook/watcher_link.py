@@ -17,7 +17,7 @@ VARIABLE = "PROFILER_DAEMON_WATCH"
 _MOST_STARTS = 4
 
 
-class Watch:
+class WatcherLink:
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._reader: ReaderProcess | None = None

@@ -39,7 +39,7 @@ class _Track:
         del self.open[len(stack) :]
 
 
-class Stacks:
+class InsideStacks:
     def __init__(self) -> None:
         self._tracks: dict[str, _Track] = {}
         self._since = clock.now()
@@ -71,9 +71,9 @@ class Stacks:
         ]
 
 
-def sample_stacks(duration: int, is_over_after: Callable[[float], object]) -> Stacks:
+def sample_stacks(duration: int, is_over_after: Callable[[float], object]) -> InsideStacks:
     """`is_over_after` waits for that many seconds, and can end the sampling early."""
-    stacks, end, is_over = Stacks(), clock.now() + duration, False
+    stacks, end, is_over = InsideStacks(), clock.now() + duration, False
     while not is_over and (left := end - clock.now()) > 0:
         is_over = bool(is_over_after(min(left, max(_INTERVAL, duration // 500)) / SECOND))
         stacks.sample()
