@@ -1,5 +1,6 @@
 """usage: trainers.py trainer|lightning FOLDER. Each is a real framework's loop, with something slow in it."""
 
+import gc
 import sys
 
 import torch
@@ -12,13 +13,19 @@ def pad_and_mask(rows):
     return {"input_ids": tokens, "labels": tokens}
 
 
+def end_of_start_up():
+    gc.freeze()
+    gc.enable()
+
+
 def trainer(folder):
     from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    end_of_start_up()
     settings = TrainingArguments(
         folder,
-        max_steps=7,
+        max_steps=6,
         per_device_train_batch_size=2,
         gradient_accumulation_steps=2,
         save_strategy="no",
@@ -29,6 +36,8 @@ def trainer(folder):
 
 def lightning(folder):
     import lightning
+
+    end_of_start_up()
 
     class Classifier(lightning.LightningModule):
         def __init__(self):
@@ -57,5 +66,6 @@ def lightning(folder):
     lightning.Trainer(callbacks=[saving], accelerator="cpu", **options).fit(Classifier(), *loaders)
 
 
+gc.disable()  # Collections are a third of the time that these frameworks take to import.
 torch.set_num_threads(1)
 globals()[sys.argv[1]](sys.argv[2])
