@@ -11,7 +11,7 @@ from benchmarks.harness import Row
 from benchmarks.transformer_job import training
 from profiler_daemon.client.connection import fetch_status
 
-ROUNDS, SECONDS = 3, 6
+ROUNDS, SECONDS = 3, 12
 
 
 def _train_for(seconds, train):
@@ -26,7 +26,6 @@ def _shares(train):
         subscriber = prof._recording._subscriber
         assert "ebpf" not in subscriber.unavailable, subscriber.unavailable["ebpf"]
         daemon = psutil.Process(fetch_status(subscriber._connection.address)["pid"])
-        _train_for(1, train)
         children = [each.pid for each in daemon.children() if each.status() != psutil.STATUS_ZOMBIE]
         reader = time.pthread_getcpuclockid(subscriber.thread.ident)
 

@@ -14,7 +14,7 @@ from benchmarks.transformer_job import training
 
 ROUNDS, CROWDED_ROUNDS = 120, 60
 STEPS = 10
-PERIOD = 1.0  # Seconds in which each part of the profiler does its periodic work.
+PERIOD = 1.0  # A recording's first second costs most, since the daemon then polls every 100 ms.
 
 
 def _time(profile, train, lead):

@@ -113,9 +113,8 @@ class CollectorScheduler:
                 continue
             interval = min(self._settings[name].interval, max(min(intervals.values()), _FASTEST))
             hurry = at_once is not None and at_once.interval_for(name) is not None
-            longest = min(
-                self._settings[name].interval, *(max(self._delays[each], own) for each, own in intervals.items())
-            )
+            usual = self._settings[name].interval
+            longest = min(max(self._delays[each], min(own, usual)) for each, own in intervals.items())
             copying = longest if interval == COPY_INTERVAL and longest >= 2 * interval else None
             runner.ask(Demand(interval, processes, any(each.is_waiting for each in intervals), copying), hurry)
             if hurry and (runner.latest is None or runner.latest.state == "ok"):

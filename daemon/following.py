@@ -17,6 +17,7 @@ from profiler_daemon.units import MILLISECOND, MINUTE, SECOND
 log = logging.getLogger(__name__)
 
 _DRAIN_INTERVAL = 100 * MILLISECOND
+_STEADY = SECOND  # For this long after a thread has come or gone, no poll is put off.
 
 
 class Following:
@@ -37,7 +38,7 @@ class Following:
     @property
     def may_wait(self) -> bool:
         """Whether the next poll can wait for the request's `delay`. A ring that fills is drained without one."""
-        is_steady = clock.now() - self._changed > 2 * _DRAIN_INTERVAL and not self.tree.shedding.is_active
+        is_steady = clock.now() - self._changed > _STEADY and not self.tree.shedding.is_active
         return self._request.delay > _DRAIN_INTERVAL and is_steady and isinstance(self._follower, PerfFollower)
 
     @property

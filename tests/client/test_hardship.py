@@ -11,8 +11,8 @@ import pytest
 from torch.profiler import record_function
 
 import profiler_daemon
-from profiler_daemon import ProfilerWarning
-from profiler_daemon.client import subscriber
+from profiler_daemon import ProfilerWarning, clock
+from profiler_daemon.client import recording, subscriber
 from support import needs_perf, needs_program, needs_root, run, wait_for
 from support.jobs import fresh_pages, touch
 from support.merged import Trace
@@ -37,6 +37,11 @@ def is_counted(trace, name):
     return count is not None
 
 
+def await_delivery():
+    now, (running,) = clock.now(), recording._running
+    wait_for(lambda: running._subscriber._whole_until > now)
+
+
 def is_followed_by(daemon):
     return os.getpid() in [job["pid"] for job in daemon.status()["jobs"]]
 
@@ -45,7 +50,7 @@ def is_followed_by(daemon):
 def test_the_daemon_ends_mid_profile(daemon, profiled, number):
     def work():
         plant("before")
-        time.sleep(0.4)
+        await_delivery()
         with record_function("across the break"):
             daemon.stop(number)
         plant("meanwhile")  # A private daemon may or may not be ready for it.
@@ -70,7 +75,7 @@ def test_the_daemon_is_stuck(daemon, profiled):
 
     def work():
         plant("before")
-        time.sleep(0.4)
+        await_delivery()
         daemon.process.send_signal(signal.SIGSTOP)
         plant("meanwhile")
 

@@ -17,7 +17,7 @@ SECOND = 10**9
 def test_records_come_seldom_and_whole(start_daemon, job, strategy):
     with Client(start_daemon(config(strategy=strategy)).socket) as client:
         client.subscribe(pid=job.pid, events="page-faults", collectors=[], delay=SECOND)
-        polls = (client.until("clock")["monotonic"] for _ in range(10))
+        polls = (client.until("clock")["monotonic"] for _ in range(30))
         assert any(second - first > SECOND // 2 for first, second in itertools.pairwise(polls))
         child = job.start("child")
         await_task(client, child)
@@ -31,7 +31,7 @@ def test_the_collectors_are_still_read_between_their_batches(start_daemon, job):
     with Client(start_daemon().socket) as client:
         client.subscribe(pid=job.pid, collectors=["host", "process", "cgroup"], delay=SECOND)
         wanted = {"host_page_faults", "process_resident_bytes"}
-        for _ in range(30):
+        for _ in range(60):
             client.until("clock")
             names = {each["id"]: each["name"] for each in of_type(client.records, "series")}
             joined = [each for each in of_type(client.records, "samples") if isinstance(each["series"], bytes)]
