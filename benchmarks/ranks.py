@@ -53,6 +53,6 @@ def run():
     with tempfile.TemporaryDirectory() as folder:
         simulate(Path(folder))
         (small, _), (large, memory) = report(folder, RANKS // 10), report(folder, RANKS)
-    yield Row(f"Report on {RANKS:,} ranks of {STEPS:,} steps: CPU time", [large], 30, " s")
-    yield Row("  Peak memory", [memory], 2000, " MB")
+    yield Row(f"Report on {RANKS:,} ranks of {STEPS:,} steps: CPU time", [large], 10, " s")
+    yield Row("  Peak memory", [memory], 1000, " MB")
     yield Row("  Over the time for a tenth of the ranks", [large / small], 11)

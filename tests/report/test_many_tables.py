@@ -85,3 +85,13 @@ def test_a_damaged_table_among_others_is_named_and_left_out(tmp_path):
 def test_several_tables_refuse_a_name_for_steps_as_one_does(tmp_path):
     with pytest.raises(ProfilerError, match="has no ranges"):
         report(write(tmp_path, 0), write(tmp_path, 1), step="batch")
+
+
+def test_steps_that_are_all_numbered_zero_still_count(tmp_path):
+    found = report(write(tmp_path, 0, step=np.zeros(STEPS, np.int64))).to_dict()
+    assert found["runs"][0]["step_us"]["p50"] == 1000
+
+
+def test_a_run_from_before_1970_is_read(tmp_path):
+    found = report(write(tmp_path, 0, start_ns=(np.arange(STEPS) - 100) * 1_000_000)).to_dict()
+    assert len(found["steps"]) == STEPS

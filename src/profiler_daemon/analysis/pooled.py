@@ -13,6 +13,7 @@ from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.formats.arrays import Floats, Ints, Mask
 from profiler_daemon.formats.stacks import Stacks
 from profiler_daemon.jobs import STEPPING_THREAD
+from profiler_daemon.journal.thinning import CLASSES_PER_DOUBLING
 from profiler_daemon.places import Place
 
 _WINDOW_US = 600e6
@@ -31,7 +32,7 @@ class Pooled:
         self.places: dict[str, Tally[Site]] = {}
         self.witnesses: list[Witness] = []
         self._rows, self._unclaimed = life.sample_rows, self.is_stepping.copy()
-        keys = steps.starts // _WINDOW_US * _CLASSES + np.floor(4 * np.log2(steps.durs.clip(1))) + 1
+        keys = steps.starts // _WINDOW_US * _CLASSES + np.floor(CLASSES_PER_DOUBLING * np.log2(steps.durs.clip(1))) + 1
         # A long step has enough samples of its own, and may be long for another reason than the others like it.
         own = np.bincount(self._rows[self.is_stepping], stacks.counts[self.is_stepping], len(steps))
         is_long = (own >= _ENOUGH_ALONE) & (steps.durs >= 2 * steps.quantiles(steps.weights > 0, [0.5])[0])

@@ -109,6 +109,8 @@ class Steps:
 def counted(steps: Steps) -> Mask:
     """A job's first step starts workers, compiles and allocates. One that a profiler slowed is no evidence either."""
     found: Mask = (steps.numbers != 0) | (len(steps) < 3)
+    if not found.any():  # Damage has numbered them all 0.
+        return ~found
     if "profiled" not in steps.measures:
         return found
     is_plain = found & ~(steps.measures["profiled"] > 0)

@@ -17,7 +17,10 @@ def heat_map(runs: list[Run], scale: float) -> Json | None:
     order = [place for place, run in enumerate(runs) if len(run.steps)]
     if not order:
         return None
-    steps = np.unique(np.concatenate([runs[place].steps.numbers for place in order]))
+    first = runs[order[0]].steps.numbers  # Most ranks have the same.
+    steps = np.unique(
+        np.concatenate([first, *(run.steps.numbers for run in runs if not np.array_equal(run.steps.numbers, first))])
+    )
     height = bin_size(len(order), _MOST_ROWS)
     width = bin_size(len(steps), max(20, int(_MOST_COLUMNS * scale)))
     shape = (bin_size(len(order), height), bin_size(len(steps), width))
