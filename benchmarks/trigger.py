@@ -25,19 +25,18 @@ def measure(served, job):
         (target,) = json.loads(output)["targets"]
         ops = Path(target["file"]).read_bytes().count(b'"on_cpu_us"')
         assert ops > 1000, "the trace has no counts"
-        yield seconds, target["pause_ms"], ops
+        yield seconds, ops
 
 
 def run():
     with daemon() as served:
         with trainer("attach", PROFILER_DAEMON_SOCKET=served.socket) as job:
-            seconds, pauses, ops = zip(*measure(served, job), strict=True)
+            seconds, ops = zip(*measure(served, job), strict=True)
         yield Row("Trigger to merged file: attached", seconds, 1.5, " s", f"{Row('', ops).median:,.0f} ops")
-        yield Row("The attached job's pause, to start, stop and export", pauses, unit=" ms")
 
         folder = served.log.parent
         (folder / "kineto.conf").write_text("ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n")
         stock = {"KINETO_CONFIG": f"{folder}/kineto.conf", "KINETO_IPC_SOCKET_DIR": f"{folder}/kineto"}
         with trainer(KINETO_USE_DAEMON="1", **stock) as job:
-            seconds, _, _ = zip(*measure(served, job), strict=True)
+            seconds, _ = zip(*measure(served, job), strict=True)
         yield Row("Trigger to merged file: stock, polling every second", seconds, 4.5, " s")
