@@ -13,7 +13,7 @@ from profiler_daemon.errors import ProfilerError
 from profiler_daemon.readers import embedded
 from profiler_daemon.reports import json_view
 from profiler_daemon.reports.reading import make_report
-from support.fuzz import mutate
+from support.damage import mutate
 from support.recordings import RUNNABLE
 from support.scenes import Play, found
 from support.traces import op
