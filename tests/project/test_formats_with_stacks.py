@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import msgpack
 import pytest
 
 import profiler_daemon
@@ -30,3 +31,12 @@ def test_tables_keep_their_pod_and_their_device():
     (run,) = report["runs"]
     assert (run["pod"], run["job"], run["rank"], len(report["steps"])) == (POD, "ml/train", 1, 14)
     assert "gemm" in str(run["device"])
+
+
+def test_a_recording_is_known_by_its_content_though_a_later_hello_has_many_more_keys(tmp_path):
+    """msgpack begins a map of sixteen keys or more with another byte."""
+    with open(SAMPLE / "recording.msgpack", "rb") as file:
+        hello, *records = msgpack.Unpacker(file)
+    hello |= {f"later_{number}": number for number in range(16)}
+    (tmp_path / "run").write_bytes(b"".join(map(msgpack.packb, [hello, *records])))
+    assert len(profiler_daemon.report(tmp_path / "run").to_dict()["steps"]) == 14

@@ -95,13 +95,16 @@ class Sampler:
         deadline = time.thread_time_ns() + int(self._pace.budget * self._interval) if len(turns) >= _ALWAYS_READ else 0
         for thread in first:
             self._sample(root, thread)
+        read_ahead = len(first)  # Of those whose turn has yet to come.
         for done in range(len(turns)):
             if done % _ALWAYS_READ == _ALWAYS_READ - 1 and time.thread_time_ns() > deadline:
-                self._batch.skipped += len(turns) - done
+                self._batch.skipped += len(turns) - done - read_ahead
                 break
             process, thread = turns[0]
             turns.rotate(-1)
-            if thread not in first and (with_children or process is root):
+            if thread in first:
+                read_ahead -= 1
+            elif with_children or process is root:
                 self._sample(process, thread)
 
     def _gil_holder(self) -> Thread | None:

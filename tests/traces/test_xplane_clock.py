@@ -1,0 +1,15 @@
+import profiler_daemon
+from profiler_daemon.formats.xplane.space import Space
+from support.recordings import BASE, PID, Builder
+from support.xplanes import Decoded
+
+
+def test_a_slice_that_is_merged_into_a_profile_keeps_its_time_to_the_nanosecond(tmp_path):
+    space, start = Space("profile"), BASE + 1_000_000_123
+    space.plane("/host:CPU").set_stats({"process_id": PID})
+    space.plane("Task Environment").set_stats({"profile_start_time": start, "profile_stop_time": start + 200_000_000})
+    (tmp_path / "in").write_bytes(b"".join(space.finish()))
+    recording = Builder().thread().pauses((1_050_000, 1_060_000)).save(tmp_path / "recording")
+    profiler_daemon.merge(tmp_path / "in", recording, tmp_path / "out")
+    (pause,) = Decoded(tmp_path / "out").named("Python GC")
+    assert pause.start == BASE + 1_050_000_000
