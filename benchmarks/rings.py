@@ -15,6 +15,7 @@ from profiler_daemon.records import THREAD_STATE
 ROUNDS, SECONDS = 5, 2
 RATE = 200_000
 STRATEGIES = ["inherit", "cpu", "thread"]
+SMALL = "cpu, with rings as small as on 224 CPUs"
 
 
 def ours(process, strategy):
@@ -51,14 +52,19 @@ def run():
         for name in STRATEGIES:
             process = stack.enter_context(daemon(f"collectors: {{perf: {{strategy: {name}}}}}"))
             measures[name] = lambda process=process, name=name: ours(process, name)
+        memory = 128 * os.cpu_count() * 1024 // 224
+        small = stack.enter_context(daemon(f"collectors: {{perf: {{strategy: cpu, ring_memory: {memory}KB}}}}"))
+        measures[SMALL] = lambda: ours(small, "cpu")
         runs = interleave(ROUNDS, **measures)
     paces, losses = [], []
-    for name in STRATEGIES:
+    for name in (*STRATEGIES, SMALL):
         rates, pace, lost = zip(*runs[name], strict=True)
         paces, losses = [*paces, *pace], [*losses, *lost]
         ratios = [mine / perf for mine, perf in zip(rates, runs["perf"], strict=True)]
         mine, perf = statistics.median(rates) / 1e6, statistics.median(runs["perf"]) / 1e6
         detail = f"{mine:.1f} million for each CPU second, against {perf:.2f} million"
-        yield Row(f"Ring records to the socket ({name}): rate over perf script's", ratios, 4, "×", detail, True)
+        detail += f". The median is {statistics.median(ratios):.3g}, and the best {max(ratios):.3g}"
+        title = f"Ring records ({name}): the worst rate over perf script's"
+        yield Row(title, [min(ratios)], None if name == SMALL else 4, "×", detail, True)
     yield Row("The same: thousands delivered a second", [pace / 1e3 for pace in paces], RATE / 1e3, at_least=True)
     yield Row("The same: records lost in all rounds", [sum(losses)], 0)

@@ -14,13 +14,14 @@ from profiler_daemon.daemon.following import Following
 from profiler_daemon.daemon.loop import Callback, Loop, Timer
 from profiler_daemon.daemon.sources.base import Progress, clock_packet
 from profiler_daemon.records import Packet
-from profiler_daemon.units import MILLISECOND
+from profiler_daemon.units import MIB, MILLISECOND
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SPARE_AGE = 50 * MILLISECOND  # Asking the daemon's loop for each of a thousand threads would be slow.
 _BATCH = 64  # Items that the daemon's loop takes in one go.
+_MOST_WAITING = MIB // 2
 
 
 class ThreadedFollower:
@@ -34,7 +35,7 @@ class ThreadedFollower:
         self._is_closing = self._is_abandoned = False
         # These belong to the follower's thread.
         self._is_opening = True
-        self._is_gathering = False  # What is emitted meanwhile can wait until the daemon's loop next wakes.
+        self._waiting_bytes = 0  # Posted since the daemon's loop was last woken.
         self._follower: Follower | None = None
         self._timer: Timer | None = None
         self._pending: list[Packet | Callback] = []
@@ -108,7 +109,11 @@ class ThreadedFollower:
     def _flush(self) -> None:
         items, self._pending = self._pending, []
         if items:
-            self._loop.post(functools.partial(self._deliver, items), wake=not self._is_gathering)
+            # Packets alone can wait for the call that reports the next poll.
+            self._waiting_bytes += sum(len(each.data) if isinstance(each, Packet) else _MOST_WAITING for each in items)
+            wake = self._waiting_bytes >= _MOST_WAITING
+            self._waiting_bytes *= not wake
+            self._loop.post(functools.partial(self._deliver, items), wake)
         follower, timer = self._follower, self._timer
         if isinstance(follower, Following) and timer and timer.period > follower.next_period:
             timer.cancel()  # A thread came or went, so the next poll cannot wait.
@@ -131,14 +136,8 @@ class ThreadedFollower:
         self._flush()  # Another follower may be waiting to open, which is slow.
 
     def _tick(self) -> None:
-        if isinstance(self._follower, Following):
-            self._is_gathering = True
-            has_gathered = self._follower.gather()
-            self._flush()
-            self._is_gathering = False
-            if has_gathered:
-                return
-        self.hand_over(functools.partial(self._report, self._poll()))
+        if not (isinstance(self._follower, Following) and self._follower.gather()):
+            self.hand_over(functools.partial(self._report, self._poll()))
 
     def _poll(self, final: bool = False) -> Progress:
         pair, follower = clock_packet(), self._follower

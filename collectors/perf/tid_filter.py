@@ -1,14 +1,12 @@
 """Picking a job's records out of a whole CPU's, with no Python step for each record."""
 
-import re
 from array import array
 from collections.abc import Iterable
 from itertools import compress
 
 _ANY_BIT = bytes([0, *[1] * 255])
-_RUN = re.compile(rb"\x01+")
 _MOST_BLOCKS = 64  # Past this, looking each id up in a set is quicker.
-_SHORTEST_RUN = 8  # On average. Below this, copying item by item is quicker.
+_SHORTEST_RUN = 24  # On average. Below this, copying item by item is quicker.
 
 
 class TidFilter:
@@ -45,9 +43,11 @@ def select(columns: "list[array[int]]", mask: bytes) -> "list[array[int]]":
     """The items of each column where `mask` is 1."""
     if 0 not in mask:
         return columns
-    if 1 not in mask:
-        return [column[:0] for column in columns]
-    if mask.count(b"\1\0") * _SHORTEST_RUN > len(mask):
-        return [array(column.typecode, compress(column, mask)) for column in columns]
-    runs = [slice(*run.span()) for run in _RUN.finditer(mask)]
+    runs, most, start = list[slice](), len(mask) // _SHORTEST_RUN, mask.find(1)
+    while start >= 0:
+        if len(runs) > most:
+            return [array(column.typecode, compress(column, mask)) for column in columns]
+        end = mask.find(0, start)
+        runs.append(slice(start, len(mask) if end < 0 else end))
+        start = mask.find(1, runs[-1].stop)
     return [array(column.typecode, b"".join(map(column.__getitem__, runs))) for column in columns]
