@@ -26,7 +26,7 @@ from profiler_daemon.client.connection import fetch_status
 from tests.support.nvml import StandIn, build
 
 MINUTES, CLIENTS, TARGETS, JOBS = 10, 64, 8, 4
-# History is full within the first two minutes, and the captures' and the journal's quotas within five.
+# The limits are low, so that history fills early and old captures are removed.
 COMMON = """\
 kineto: {enabled: false}
 history: {memory: 1MB}

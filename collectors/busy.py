@@ -28,7 +28,8 @@ class BusyFinder:
     def __init__(self) -> None:
         self._busy: dict[int, _Busy] = {}
         self._seen: dict[int, _Seen] = {}
-        self._chosen: set[int] = set()
+        self._chosen: list[Process] = []
+        self._identities = processes.IdentityCheck()
         self._likely: list[int] = []
         self._kernel_threads: set[int] = set()
         self._queue: list[int] = []
@@ -38,8 +39,11 @@ class BusyFinder:
     def busiest(self, count: int) -> list[Process]:
         """One that was chosen gives way only to one that is twice as busy, or equal workers would keep taking turns."""
         loads = {pid: each.load for pid, each in self._busy.items()}
-        self._chosen = set(sorted(loads, key=lambda pid: -loads[pid] * (2 if pid in self._chosen else 1))[:count])
-        return list(filter(None, map(processes.identify, sorted(self._chosen, key=lambda pid: -loads[pid]))))
+        known = {each.pid: each for each in self._identities.unchanged(self._chosen)}
+        pids = sorted(loads, key=lambda pid: -loads[pid] * (2 if pid in known else 1))[:count]
+        found = (known.get(pid) or processes.identify(pid) for pid in sorted(pids, key=lambda pid: -loads[pid]))
+        self._chosen = list(filter(None, found))
+        return self._chosen
 
     def step(self) -> None:
         now, idle = map(float, processes.read("/proc/uptime").split())

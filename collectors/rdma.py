@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from profiler_daemon.collectors.base import Collector, Roots, SampleBatch, UnavailableError
-from profiler_daemon.collectors.processes import Process
+from profiler_daemon.collectors.processes import Process, read
 from profiler_daemon.config.schema import CollectorSettings
 from profiler_daemon.errors import describe
 from profiler_daemon.records import Series, declare
@@ -44,17 +44,18 @@ _METRICS = (
 
 class _Counter:
     def __init__(self, series: Series, path: Path, scale: int) -> None:
-        self.series, self._path, self._scale = series, path, scale
+        self.series, self._path, self._scale = series, str(path), scale
+        self._is_drivers = path.parent.name == "hw_counters"
         self._last = self._carried = 0
 
     def total(self) -> int | None:
         """None if it is full: InfiniBand's own 32-bit counters stop there, and would read as an idle link."""
-        count = int(self._path.read_bytes())
+        count = int(read(self._path))
         if count < self._last:  # A driver's 32-bit counter wrapped, or someone reset it.
-            has_wrapped = _NARROW // 2 <= self._last < _NARROW and self._path.parent.name == "hw_counters"
+            has_wrapped = _NARROW // 2 <= self._last < _NARROW and self._is_drivers
             self._carried += _NARROW if has_wrapped else self._last
         self._last = count
-        if count == _NARROW - 1 and self._path.parent.name == "counters":
+        if count == _NARROW - 1 and not self._is_drivers:
             return None
         return (self._carried + count) * self._scale
 

@@ -19,9 +19,10 @@ def step(monkeypatch):
             patch.setattr(busy.time, "clock_gettime", lambda clock: used[~(clock >> 3)])
             patch.setattr(processes, "read", lambda _: b"%f 0" % now[0])
             patch.setattr(processes, "stat_fields", lambda _: [b"S", *[b"0"] * 19])
-            patch.setattr(processes, "identify", lambda pid: pid)
+            patch.setattr(processes, "identify", lambda pid: processes.Process(pid, 0, 0))
+            patch.setattr(processes.IdentityCheck, "unchanged", lambda _, chosen: chosen)
             finder.step()
-            return finder.busiest(2)
+            return [each.pid for each in finder.busiest(2)]
 
     return step
 
