@@ -148,7 +148,7 @@ def test_no_warning_raises_under_w_error(under_run, tmp_path):
         ("train(3)", 0, "See --skip"),
         ("pass", 0, "imported torch, and made no step"),
         ("train(3); os._exit(0)", 0, "os._exit, or outlived the command, before its capture began"),
-        ("train(7); os.kill(os.getpid(), 9)", -9, "(Killed), before its capture was saved"),
+        ("train(7); os.kill(os.getpid(), 9)", -9, "ended by a signal, before its capture was saved"),
         ("model.bias.register_post_accumulate_grad_hook(lambda _: optimizer.step())\n"
          "for _ in range(12): model(torch.ones(8)).sum().backward()", 0, "inside the backward pass"),
     ],
@@ -156,6 +156,7 @@ def test_no_warning_raises_under_w_error(under_run, tmp_path):
 def test_nothing_captured_has_its_true_reason(under_run, code, status, reason):
     said, traces = under_run(code, status=status)
     assert (reason in said, "--skip" in said, traces) == (True, "--skip" in reason, [])
+    assert ("The command was ended by signal 9" in said) == (status == -9)
 
 
 @pytest.mark.system
