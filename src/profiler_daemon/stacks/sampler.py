@@ -116,7 +116,8 @@ class Sampler:
             return None
         if address in root.unfollowed and root.follow(root.unfollowed[address]):
             self._turns.append((root, root.threads[address]))
-            self._on_new_threads()
+            if root.threads[address].ids not in self.names:  # To answer, the job lists all its threads.
+                self._on_new_threads()
         return root.threads.get(address)
 
     def _sample(self, process: PythonProcess, thread: Thread) -> None:
