@@ -22,7 +22,7 @@ try:
 
         runs = [run for run in card(arguments.seed) if re.search(arguments.only, run.name)]
         if not runs:
-            sys.exit(f"no run's name has {arguments.only}. Try a cause, a model, `double` or `healthy`.")
+            sys.exit(f"no run's name has {arguments.only}. Try a cause, a model, `hiding`, `straggler` or `healthy`.")
         sys.exit(not record(runs, arguments.folder))
     from benchmarks.scorecard import pairs
     from benchmarks.scorecard.judge import judge

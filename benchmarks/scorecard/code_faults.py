@@ -15,19 +15,14 @@ import time
 import numpy as np
 import torch
 
-from benchmarks.scorecard.fault import Fault, timed
+from benchmarks.scorecard.fault import Fault, cpu_timed, timed
 
 
 class _InStep(Fault):
     """`function` is a method, which `before` calls in each planted step."""
 
-    method, function = "the step's wall time", ""
-
     def before(self):
         return timed(getattr(self, self.function)) if self.is_on else 0.0
-
-    def cost(self, step, piece):
-        return step["wall"]
 
     def fit(self):
         """Sets `self.size` so that the function takes as long as the fault should."""
@@ -38,7 +33,17 @@ class _InStep(Fault):
             )
 
 
+class _WholeStep(Fault):
+    """It has no piece of its own to time."""
+
+    method = "the step's wall time"
+
+    def cost(self, step, piece):
+        return step["wall"]
+
+
 class PythonWork(_InStep):
+    method, is_on_cpu = "the piece's CPU time", True
     TEXT = "the quick brown fox jumps over the lazy dog " * 20
 
     def prepare(self, job):
@@ -46,6 +51,9 @@ class PythonWork(_InStep):
         self.function, self.history = self.plant.variant, []
         self.fit()
         self.history = []
+
+    def before(self):
+        return cpu_timed(getattr(self, self.function)) if self.is_on else 0.0
 
     def count_words(self):
         for _ in range(self.size):
@@ -93,14 +101,19 @@ class Blocking(_InStep):
         time.sleep(self.extra)
 
 
-class GilHog(_InStep):
-    function = "hash_shards"
+class GilHog(Fault):
+    method, function = "the step's wall time, less any other fault's piece", "hash_shards"
 
     def prepare(self, job):
         super().prepare(job)
         sys.setswitchinterval(self.extra / 40)
         self.wanted = threading.Event()
         threading.Thread(target=self.hash_shards, daemon=True).start()
+        self.wanted.set()
+        for _ in range(2):  # A step waits for one interval each time that it takes the GIL back.
+            added = max(timed(job.learn, job.batch) - job.usual, self.extra / 4)
+            sys.setswitchinterval(max(sys.getswitchinterval() * self.extra / added, 1e-5))
+        self.wanted.clear()
 
     def hash_shards(self):
         while self.wanted.wait():
@@ -109,8 +122,8 @@ class GilHog(_InStep):
     def switch(self, is_on):
         self.wanted.set() if is_on else self.wanted.clear()
 
-    def before(self):
-        return 0.0
+    def cost(self, step, piece):
+        return step["wall"] - sum(step["pieces"])
 
 
 class Saving(_InStep):
@@ -155,8 +168,8 @@ class Restarts(_InStep):
         list(torch.utils.data.DataLoader(range(4), 2, num_workers=int(self.plant.variant), worker_init_fn=open_shards))
 
 
-class PinnedWorkers(_InStep):
-    function = "decode_sample"
+class PinnedWorkers(Fault):
+    method, function = "the wait in next(loader)", "decode_sample"
 
     def prepare(self, job):
         self.extra, core = job.usual * (1.5 + self.plant.strength), min(os.sched_getaffinity(0))
@@ -168,32 +181,23 @@ class PinnedWorkers(_InStep):
         while time.thread_time() < end:
             bytes(each % 251 for each in range(2000))
 
-    def before(self):
-        return 0.0
+    def cost(self, step, piece):
+        return step["loader"]
 
 
-class _Setting(_InStep):
-    """How much it costs is not ours to choose, and it has no function."""
-
-    least = -1
-
-    def before(self):
-        return 0.0
-
-
-class Anomaly(_Setting):
+class Anomaly(_WholeStep):
     def switch(self, is_on):
         torch.autograd.set_detect_anomaly(is_on)
 
 
-class Oversubscribed(_Setting):
+class Oversubscribed(_WholeStep):
     def switch(self, is_on):
-        if is_on:
-            torch.set_num_threads(round(1 + self.plant.strength) * len(os.sched_getaffinity(0)))
+        too_many = round(2 + self.plant.strength) * len(os.sched_getaffinity(0))
+        torch.set_num_threads(too_many if is_on else self.run.threads)
 
 
 class Denormals(_InStep):
-    function = "update_moments"
+    method, function, is_on_cpu = "the piece's CPU time", "update_moments", True
 
     def prepare(self, job):
         super().prepare(job)
@@ -206,7 +210,7 @@ class Denormals(_InStep):
         torch.sqrt(moments.fill_(1e-40 if self.is_on else 1), out=moments)
 
     def before(self):
-        return timed(self.update_moments)
+        return cpu_timed(self.update_moments)
 
 
 CODE_FAULTS = {

@@ -3,16 +3,21 @@
 import time
 
 
-def timed(work, *arguments):
-    start = time.perf_counter()
+def timed(work, *arguments, clock=time.perf_counter):
+    start = clock()
     work(*arguments)
-    return time.perf_counter() - start
+    return clock() - start
+
+
+def cpu_timed(work, *arguments):
+    """Without the waits that a second fault adds to it."""
+    return timed(work, *arguments, clock=time.thread_time)
 
 
 class Fault:
     method = "the piece's wall time"
     function = ""  # That the finding must name first.
-    least = 0.35  # One that adds less than this share of a step did not take, and is planted again.
+    is_on_cpu = False  # Its piece spends a quota.
 
     def __init__(self, plant, run):
         self.plant, self.run = plant, run
@@ -26,7 +31,7 @@ class Fault:
 
     def prepare(self, job):
         """Once the length of a healthy step is known."""
-        self.extra = job.usual * (self.plant.strength - 1)
+        self.extra = job.usual * self.plant.strength
 
     def switch(self, is_on):
         self.is_on = is_on
@@ -41,6 +46,10 @@ class Fault:
     def after(self):
         """The same, between the backward pass and the optimizer."""
         return 0.0
+
+    def counters(self):
+        """Running totals, in seconds, whose rise in each step is kept."""
+        return {}
 
     def cost(self, step, piece):
         """The figure of a step whose rise over unplanted steps is the truth."""

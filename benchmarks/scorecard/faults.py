@@ -9,26 +9,30 @@ import time
 import torch
 
 from benchmarks.scorecard.code_faults import CODE_FAULTS
-from benchmarks.scorecard.fault import Fault, timed
+from benchmarks.scorecard.fault import Fault, cpu_timed, timed
 from benchmarks.scorecard.machine_faults import Neighbour, Quota, SlowClock
 
 
 class FreshTensor(Fault):
     """An unplanted step fills a warm tensor of the same size."""
 
-    LEAST = 34 << 20  # glibc may reuse the memory of anything up to 32 MiB.
+    method, is_on_cpu = "the piece's CPU time", True
 
     def prepare(self, job):
         super().prepare(job)
-        self.warm = torch.ones(self.LEAST // 4)
-        rise = min(timed(self._fill, True) for _ in range(2)) - timed(self._fill, False)
-        self.warm = torch.ones(int(self.LEAST // 4 * min(max(1, self.extra / rise), 16)))
+        self.warm = torch.ones(1 << 21)
+        for _ in range(2):
+            fresh, warm = (min(timed(self._fill, is_fresh) for _ in range(2)) for is_fresh in (True, False))
+            self.warm = torch.ones(int(len(self.warm) * self.extra / max(fresh - warm, fresh / 2)))
 
     def _fill(self, is_fresh):
-        (torch.empty_like(self.warm) if is_fresh else self.warm).fill_(1)
+        if is_fresh:  # As malloc maps a large tensor. It would reuse the memory of one under 32 MiB.
+            torch.frombuffer(mmap.mmap(-1, self.warm.nbytes, mmap.MAP_PRIVATE), dtype=self.warm.dtype).fill_(1)
+        else:
+            self.warm.fill_(1)
 
     def before(self):
-        return timed(self._fill, self.is_on)
+        return cpu_timed(self._fill, self.is_on)
 
 
 class Worker(Fault):
@@ -38,7 +42,9 @@ class Worker(Fault):
 
     def prepare(self, job):
         # It works ahead, so it must outlast the whole step, with any other fault in it.
-        seconds = job.usual * (1.25 + sum(plant.strength - 1 for plant in self.run.plants))
+        seconds = job.usual * (1.05 + sum(plant.strength for plant in self.run.plants))
+        if self.plant.strength < 1:  # Else the batches that are ready would hide most of it.
+            job.loader_options["prefetch_factor"] = 1
         delay = time.sleep if self.plant.cause == "dataloader_wait" else self._compute
         job.on_load = lambda number: number in job.planted(self.plant) and delay(seconds)
 
@@ -53,18 +59,20 @@ class Worker(Fault):
 
 
 class Collections(Fault):
+    method, is_on_cpu = "the piece's CPU time", True
+
     def prepare(self, job):
         super().prepare(job)
         gc.freeze()  # Else torch's own objects set the least strength.
         gc.disable()
-        count = 200_000
+        count = round(self.extra * 1e7)
         for _ in range(3):  # An object costs more once the heap outgrows the CPU's caches.
             self.heap = [[each] for each in range(count)]
             count = round(count * (self.extra / min(timed(gc.collect) for _ in range(2))) ** 0.8)
         gc.enable()
 
     def before(self):
-        return timed(gc.collect) if self.is_on else 0.0
+        return cpu_timed(gc.collect) if self.is_on else 0.0
 
 
 class Writes(Fault):
@@ -96,7 +104,7 @@ class LongerBatch(Fault):
     method = "the step's wall time"
 
     def prepare(self, job):
-        self.longer = torch.randn(round(len(job.batch) * self.plant.strength + 0.5), *job.batch.shape[1:])
+        self.longer = torch.randn(round(len(job.batch) * (1 + self.plant.strength) + 0.5), *job.batch.shape[1:])
         for _ in range(2):  # The first of a new shape also pays for its kernels' set-up.
             job.learn(self.longer)
 
@@ -107,7 +115,22 @@ class LongerBatch(Fault):
         return step["wall"]
 
 
-class Recompile(Fault):
+class TorchRecompile(Fault):
+    """Each planted step gives a compiled function a length that it has not seen."""
+
+    length = 8
+
+    def prepare(self, job):
+        torch._dynamo.config.recompile_limit = 100
+        self.scale = torch.compile(lambda values: values / values.norm(), backend=self.plant.variant, dynamic=False)
+        self.before()
+
+    def before(self):
+        self.length += self.is_on
+        return timed(self.scale, torch.ones(self.length))
+
+
+class XlaRecompile(Fault):
     """Each planted step has one row more than the last."""
 
     method = "the wait in torch_xla.sync"
@@ -131,6 +154,7 @@ FAULTS = {
     "python_gc": Collections,
     "disk_io": Writes,
     "more_work": LongerBatch,
-    "xla_compile": Recompile,
+    "xla_compile": XlaRecompile,
+    "torch_compile": TorchRecompile,
     "gpu_throttling": SlowClock,
 }

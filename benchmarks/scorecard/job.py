@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import torch
 
@@ -46,7 +47,10 @@ class Job:
         model, self.row = getattr(models, run.model)()
         self.model = model.to(device)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3)
+        self.rank = torch.distributed.get_rank() if run.ranks > 1 else 0
         self._fit_batch()
+        if run.ranks > 1:
+            self._join_ranks()
         for fault in faults:
             fault.prepare(self)
         self.loader = run.loader and iter(
@@ -66,6 +70,13 @@ class Job:
                 break
             rows = max(2, round(rows * self.run.seconds / self.usual))
 
+    def _join_ranks(self):
+        rows = torch.tensor(len(self.batch))
+        torch.distributed.broadcast(rows, 0)
+        self.batch = torch.randn(int(rows), *self.row)
+        self.model = torch.nn.parallel.DistributedDataParallel(self.model)
+        self.usual = min(timed(self.learn, self.batch) for _ in range(5))
+
     def learn(self, batch, before_update=lambda: None):
         self.optimizer.zero_grad()
         self.model(batch.to(self.device)).square().mean().backward()
@@ -83,8 +94,17 @@ class Job:
                 fault.switch(is_on)
                 self.switched_on ^= {fault}
 
+    def _counters(self):
+        found = {
+            "wall": time.perf_counter(),
+            "cpu": time.thread_time(),
+            "runnable": int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9,
+            "page_faults": resource.getrusage(resource.RUSAGE_SELF).ru_minflt,
+        }
+        return found | {name: value for fault in self.faults for name, value in fault.counters().items()}
+
     def step(self, number):
-        start, cpu, usage = time.perf_counter(), time.thread_time(), resource.getrusage(resource.RUSAGE_SELF)
+        before = self._counters()
         self._switch(number)
         asked = time.perf_counter()
         batch = next(self.loader) if self.loader else self.batch
@@ -97,14 +117,8 @@ class Job:
             pieces[:] = [piece + fault.after() for piece, fault in zip(pieces, self.faults, strict=True)]
 
         self.learn(batch, finish)
-        self.steps[number] = {
-            "wall": time.perf_counter() - start,
-            "cpu": time.thread_time() - cpu,
-            "loader": waited,
-            "sync": self.synced,
-            "page_faults": resource.getrusage(resource.RUSAGE_SELF).ru_minflt - usage.ru_minflt,
-            "pieces": pieces,
-        }
+        rises = {name: value - before[name] for name, value in self._counters().items()}
+        self.steps[number] = rises | {"loader": waited, "sync": self.synced, "pieces": pieces}
 
     def _profiled(self, stem):
         has_schedule = self.run.source == "schedule"
@@ -119,13 +133,14 @@ class Job:
         if any(plant.every_step for plant in self.run.plants):
             for number in range(STEPS.stop, STEPS.stop + NEARBY):
                 self.step(number)
-        prof.export_chrome_trace(path := stem.with_suffix(".trace.json.gz"))
-        return path
+        prof.export_chrome_trace(stem.with_suffix(".trace.json.gz"))
 
     def _attached(self, stem):
         start = time.monotonic()
         profiler_daemon.attach()
         time.sleep(0.5)  # For the hook to connect.
+        if self.run.ranks > 1:
+            torch.distributed.barrier()
         for number in [0, *STEPS]:
             self.step(number)
         self._switch(None)
@@ -137,26 +152,29 @@ class Job:
         )
         path.write_bytes(gzip.compress(plain.read_bytes()))
         plain.unlink()
-        return path
 
     def _truth(self, index, fault):
         costs = {number: fault.cost(step, step["pieces"][index]) for number, step in self.steps.items()}
         planted = self.planted(fault.plant)
         nearby = [*range(planted[0] - NEARBY, planted[0]), *range(planted[-1] + 1, planted[-1] + 1 + NEARBY)]
-        # Step 0 holds the profiler's start. The median, since a first step also waits for the loader's.
-        usual = statistics.median(costs[number] for number in nearby if number and number in costs)
+        nearby = [number for number in nearby if number and number in costs]  # Step 0 holds the profiler's start.
+        usual = statistics.median(costs[number] for number in nearby)  # A first step also waits for the loader's.
+        step_us = statistics.median(self.steps[number]["wall"] for number in nearby) * 1e6
         extra = {number: round((costs[number] - usual) * 1e6) for number in fault.plant.steps}
         about = {"cause": CAUSE_OF.get(fault.plant.cause, fault.plant.cause), "kind": fault.plant.cause}
-        about |= {"function": fault.function, "method": fault.method, "least": fault.least}
+        about |= {"function": fault.function, "method": fault.method}
+        about["strength"] = statistics.mean(extra.values()) / step_us
         return about | {"total_us": sum(extra.values()), "extra_us": extra}
 
     def record(self, folder):
         for number in range(-NEARBY, 0):
             self.step(number)
-        stem = folder / self.run.name
-        path = self._attached(stem) if self.run.source == "attached" else self._profiled(stem)
-        truth = [self._truth(*each) for each in enumerate(self.faults)]
-        notes = {"run": dataclasses.asdict(self.run), "file": path.name, "truth": truth, "steps": self.steps}
-        usual = statistics.median(self.steps[number]["wall"] for number in range(-NEARBY, 0))
-        stem.with_suffix(".truth.json").write_text(json.dumps(notes | {"usual": usual}))
+        (traces := folder / self.run.name).mkdir(exist_ok=True)
+        (self._attached if self.run.source == "attached" else self._profiled)(traces / f"rank{self.rank}")
         self.loader = None  # This ends its worker.
+        if self.rank != self.run.planted_rank:
+            return
+        truth = [self._truth(*each) for each in enumerate(self.faults)]
+        notes = {"run": dataclasses.asdict(self.run), "truth": truth, "steps": self.steps}
+        usual = statistics.median(self.steps[number]["wall"] for number in range(-NEARBY, 0))
+        (folder / f"{self.run.name}.truth.json").write_text(json.dumps(notes | {"usual": usual}))

@@ -1,6 +1,7 @@
 """Faults of the machine around the job."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
@@ -14,20 +15,25 @@ from profiler_daemon import cgroups
 class _Starving(Fault):
     @property
     def method(self):
-        return "wall less CPU time" if self.run.threads == 1 else "the step's wall time"
+        return "the thread's wait for a CPU" if self.run.threads == 1 else "the step's wall time"
 
     def cost(self, step, piece):
-        # With two threads, one spins while the other is kept waiting, so its CPU time rises too.
-        return step["wall"] - step["cpu"] if self.run.threads == 1 else step["wall"]
+        # With two threads, one spins while the other is kept waiting.
+        waited = step["runnable"] if self.run.threads == 1 else step["wall"]
+        if not {"cpu_contention", "cpu_throttling"} <= {plant.cause for plant in self.run.plants}:
+            return waited
+        throttled = min(step["throttled"], waited)  # Both are on one core, so this counts no wait twice.
+        return throttled if self.plant.cause == "cpu_throttling" else waited - throttled
 
 
 class Neighbour(_Starving):
     def surround(self, stack, gpu):
         self.cores, self.pids = sorted(os.sched_getaffinity(0))[-self.run.threads :], []
         if self.run.threads == 1:
-            cores, niceness = self.cores * max(1, round(self.plant.strength - 1)), 0
+            cores = self.cores * math.ceil(self.plant.strength)
+            niceness = round(math.log(len(cores) / self.plant.strength, 1.25))  # Each level weighs 1.25 times less.
         else:  # They meet at every op's end, so an equal neighbour on each core makes a step 20 times longer.
-            cores, niceness = (self.cores, 4) if self.plant.strength < 3 else (self.cores[:1], 0)
+            cores, niceness = (self.cores, 4) if self.plant.strength < 2 else (self.cores[:1], 0)
         for core in cores:
             process = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
             stack.callback(process.kill)
@@ -67,7 +73,13 @@ class Quota(_Starving):
         (self.folder / "cgroup.procs").write_text(str(os.getpid()))
 
     def prepare(self, job):
-        self.quota = round(self.period * job.busy_cores / self.plant.strength)
+        # Any other wait leaves the quota unspent.
+        waits = sum(fault.plant.strength for fault in job.faults if not fault.is_on_cpu)
+        self.quota = round(self.period * job.busy_cores / (1 + waits))
+
+    def counters(self):
+        totals = dict(map(str.split, (self.folder / "cpu.stat").read_text().splitlines()))
+        return {"throttled": int(totals["throttled_usec"]) / 1e6 if self.v2 else int(totals["throttled_time"]) / 1e9}
 
     def switch(self, is_on):
         if self.v2:
@@ -98,7 +110,7 @@ class SlowClock(Fault):
 
     def switch(self, is_on):
         self.gpu.reasons = {"thermal": 0x20, "power_cap": 0x4}[self.plant.variant] * is_on
-        self.gpu.sm_clock = round(self.MEGAHERTZ / (self.plant.strength if is_on else 1))
+        self.gpu.sm_clock = round(self.MEGAHERTZ / (1 + self.plant.strength * is_on))
 
     def before(self):
         self.queued = time.perf_counter()

@@ -6,12 +6,15 @@ import gc
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import tempfile
 import time
 from pathlib import Path
 from unittest import mock
+
+import torch
 
 from benchmarks.daemons import daemon
 from benchmarks.scorecard.faults import FAULTS
@@ -20,11 +23,10 @@ from tests.support.nvml import StandIn, build
 
 ROOT = Path(__file__).parents[2]
 XLA_PYTHON = ROOT / ".venv-xla/bin/python"
-PATIENCE = 120  # Seconds for one run.
-TRIES = 3
+TIMEOUT_S = 60  # For one run.
 
 
-def _train(run, faults, folder):
+def _train(run, rank, faults, folder, store):
     os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if any(plant.cause == "xla_compile" for plant in run.plants):
@@ -32,7 +34,12 @@ def _train(run, faults, folder):
         words = [XLA_PYTHON, "-m", "benchmarks.scorecard.xla_job", json.dumps(dataclasses.asdict(run)), folder]
         # With no network, it cannot ask a cloud's metadata service where it is.
         os.execvp("unshare", ["unshare", "--net", *words])
-    Job(run, faults).record(folder)
+    if run.ranks > 1:
+        os.environ.update(RANK=str(rank), WORLD_SIZE=str(run.ranks), GLOO_SOCKET_IFNAME="lo")
+        torch.distributed.init_process_group("gloo", store.as_uri(), world_size=run.ranks, rank=rank)
+    Job(run, faults if rank == run.planted_rank else []).record(folder)
+    if run.ranks > 1:
+        torch.distributed.barrier()
 
 
 def _end(process):
@@ -48,29 +55,25 @@ def _record_one(run, folder, gpu):
         faults = [FAULTS[plant.cause](plant, run) for plant in run.plants]
         for fault in faults:
             fault.surround(stack, gpu)
-        process = multiprocessing.get_context("fork").Process(target=_train, args=(run, faults, scratch))
-        process.start()
-        stack.callback(_end, process)
-        process.join(PATIENCE)
-        if process.exitcode != 0:
-            raise OSError("its job timed out" if process.exitcode is None else f"its job exited {process.exitcode}")
+        store, processes = Path(stack.enter_context(tempfile.TemporaryDirectory()), "store"), []
+        for rank in range(run.ranks):
+            process = multiprocessing.get_context("fork").Process(
+                target=_train, args=(run, rank, faults, scratch, store)
+            )
+            process.start()
+            stack.callback(_end, process)
+            processes.append(process)
+        for process in processes:
+            process.join(TIMEOUT_S)
+            if process.exitcode != 0:
+                raise OSError("its job timed out" if process.exitcode is None else f"its job exited {process.exitcode}")
+        shutil.rmtree(folder / run.name, ignore_errors=True)
         for path in sorted(scratch.iterdir()):  # The truth comes last, so it never names a missing file.
             path.replace(folder / path.name)
 
 
-def _record_planted(run, folder, gpu):
-    for _ in range(TRIES):
-        _record_one(run, folder, gpu)
-        notes = json.loads((folder / f"{run.name}.truth.json").read_text())
-        if all(
-            each["total_us"] / len(each["extra_us"]) > each["least"] * notes["usual"] * 1e6 for each in notes["truth"]
-        ):
-            break
-    return notes
-
-
 def _summary(notes):
-    truths = (f"{each['cause']} +{each['total_us'] / len(each['extra_us']) / 1e3:.1f} ms" for each in notes["truth"])
+    truths = (f"{each['cause']} {each['strength']:+.0%}" for each in notes["truth"])
     return ", ".join([f"step {notes['usual'] * 1e3:.1f} ms", *truths])
 
 
@@ -89,7 +92,8 @@ def record(runs, folder):
         for run in runs:
             start, notes = time.monotonic(), folder / f"{run.name}.truth.json"
             try:
-                outcome = _summary(_record_planted(run, folder.resolve(), nvml.control))
+                _record_one(run, folder.resolve(), nvml.control)
+                outcome = _summary(json.loads(notes.read_text()))
             except OSError as error:
                 is_whole, outcome = False, f"not recorded: {error}"
                 notes.write_text(json.dumps({"run": dataclasses.asdict(run), "error": str(error)}))

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch_xla
 
-from benchmarks.scorecard.faults import Recompile
+from benchmarks.scorecard.faults import XlaRecompile
 from benchmarks.scorecard.job import Job
 from benchmarks.scorecard.plan import Run
 
 run = Run.from_json(json.loads(sys.argv[1]))
-faults = [Recompile(plant, run) for plant in run.plants]
+faults = [XlaRecompile(plant, run) for plant in run.plants]
 Job(run, faults, torch_xla.device(), lambda: torch_xla.sync(wait=True)).record(Path(sys.argv[2]))
