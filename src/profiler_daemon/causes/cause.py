@@ -94,9 +94,7 @@ class Cause:
     steady_share: ClassVar[float] = math.inf  # Of what a step takes with no other cause. From here, every step pays it.
     steady_share_on_device: ClassVar[float] = 0.1  # The same where kernels show what a device lost, of the whole step.
     least_alone_us: ClassVar[float] = 20_000  # For a finding about one step that it doubled.
-    is_noisy: ClassVar[bool] = (
-        False  # Healthy runs have a little of it in a few steps, so it must be strong in several.
-    )
+    is_noisy: ClassVar[bool] = False  # Healthy runs have a little of it, so it must be strong in several steps.
     is_normal_at_start: ClassVar[bool] = False  # It is no finding in a trace that may show only a job's start.
     differs_between_ranks: ClassVar[bool] = False  # Equal ranks have unequal amounts of it.
 

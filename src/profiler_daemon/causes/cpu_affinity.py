@@ -8,17 +8,16 @@ from profiler_daemon.analysis.profile import Profile, Role
 from profiler_daemon.analysis.steps import RUNNABLE, Steps
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.wording import counted_noun, ranges
-from profiler_daemon.causes.cause import Cause, Inputs, Words
+from profiler_daemon.causes.cause import Inputs, Words
+from profiler_daemon.causes.cpu_contention import OWN_QUEUE
 from profiler_daemon.causes.facts import Facts
-from profiler_daemon.causes.workers import worker_places
-from profiler_daemon.formats.arrays import Ints, Mask
+from profiler_daemon.causes.workers import WorkerCause, worker_places
 from profiler_daemon.formats.stacks import Process
 
 _LEAST_IDLE = 0.2  # Cores, among those that its cgroup may use.
-_OWN_QUEUE = 0.7  # Of its CPUs' time while the stepping thread waited: what the job's own threads used.
 
 
-class CpuAffinity(Cause):
+class CpuAffinity(WorkerCause):
     name, title, colour = "cpu_affinity", "Pinned to too few CPUs", "#ffb8a0"
     steady_share = 0.15
     place_parts = (RUNNABLE,)
@@ -34,7 +33,7 @@ class CpuAffinity(Cause):
         own = [each for each in _pinned(profile) if each.pid == profile.identity.pid]
         for_workers = steps.part(self.name).sum()
         if own:
-            steps.move(self.name, steps.part(RUNNABLE) * (steps.measure("own_queue_share") >= _OWN_QUEUE), RUNNABLE)
+            steps.move(self.name, steps.part(RUNNABLE) * (steps.measure("own_queue_share") >= OWN_QUEUE), RUNNABLE)
         workers = _crowded_workers(profile) if 2 * for_workers >= steps.part(self.name).sum() else []
         for each in (workers or own)[:1]:
             figures = {"pinned_workers": len(workers), "pinned_cpus": len(each.cpus), "idle_cpus": each.idle_elsewhere}
@@ -44,15 +43,9 @@ class CpuAffinity(Cause):
     def places(self, inputs: Inputs) -> Tally[Site] | None:
         return worker_places(inputs, is_running=True) if _crowded_workers(inputs.profile) else super().places(inputs)
 
-    def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask:
-        """N workers hand over N batches at once."""
-        return after - before <= steps.measure("workers")[before]
-
     def describe(self, facts: Facts) -> Words:
-        cpus, workers = (
-            facts.run.remarks.get(self.name) or counted_noun(facts.of("pinned_cpus"), "CPU"),
-            facts.of("pinned_workers"),
-        )
+        cpus = facts.run.remarks.get(self.name) or counted_noun(facts.of("pinned_cpus"), "CPU")
+        workers = facts.of("pinned_workers")
         who = counted_noun(workers, "DataLoader worker") if workers > 0 else "The job's threads"
         pin = "worker_init_fn, taskset or OMP_PROC_BIND" if workers > 0 else "taskset, numactl or srun's --cpu-bind"
         return Words(
@@ -63,19 +56,14 @@ class CpuAffinity(Cause):
 
 
 def _pinned(profile: Profile) -> list[Process]:
-    return (
-        [each for each in profile.stacks.processes if each.cpus and each.idle_elsewhere >= _LEAST_IDLE]
-        if profile.stacks
-        else []
-    )
+    processes = profile.stacks.processes if profile.stacks else []
+    return [each for each in processes if each.cpus and each.idle_elsewhere >= _LEAST_IDLE]
 
 
 def _crowded_workers(profile: Profile) -> list[Process]:
     """The largest set of workers that have the same CPUs, if they outnumber those."""
-    pids, sets = (
-        {each.pid for each in profile.owners if each.role is Role.DATALOADER_WORKER},
-        dict[tuple[int, ...], list[Process]](),
-    )
+    pids = {each.pid for each in profile.owners if each.role is Role.DATALOADER_WORKER}
+    sets: dict[tuple[int, ...], list[Process]] = {}
     for each in _pinned(profile):
         if each.pid in pids:
             sets.setdefault(tuple(each.cpus), []).append(each)

@@ -13,7 +13,7 @@ from profiler_daemon.causes.cause import Cause, Inputs, Shown, Words
 from profiler_daemon.causes.facts import Facts, sentence
 from profiler_daemon.formats.arrays import Floats
 
-_OWN_QUEUE = 0.7  # Of its CPUs' time while the stepping thread waited: what the job itself used.
+OWN_QUEUE = 0.7  # Of its CPUs' time while the stepping thread waited: what the job itself used.
 _MUCH_SPINNING = 0.25
 
 
@@ -55,13 +55,13 @@ class CpuContention(Cause):
             facts.of, ("cpus", "torch_threads", "own_queue_share", "spinning_share")
         )
         spins = f"{spinning:.0%} of its ops' CPU time was OpenMP's spinning." if spinning >= _MUCH_SPINNING else ""
-        if threads > cpus and not own_share < _OWN_QUEUE / 3:
+        if threads > cpus and not own_share < OWN_QUEUE / 3:
             many = f"torch has {threads:.0f} threads for {counted_noun(cpus, 'CPU')}."
             advice = f"Set OMP_NUM_THREADS={cpus:.0f}, and give torch.set_num_threads no more."
             return Words(
                 "Waiting for a CPU that the job's own threads held", [many, spins, facts.interrupted()], advice
             )
-        if own_share >= _OWN_QUEUE:
+        if own_share >= OWN_QUEUE:
             advice = (
                 "Lower OMP_NUM_THREADS, to leave cores for its workers."
                 if threads > 1

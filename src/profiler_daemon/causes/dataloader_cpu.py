@@ -10,13 +10,13 @@ from profiler_daemon.analysis.step_totals import Totals
 from profiler_daemon.analysis.steps import LOADING, Steps
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.wording import duration
-from profiler_daemon.causes.cause import Cause, Inputs, Shown, Words
+from profiler_daemon.causes.cause import Inputs, Shown, Words
 from profiler_daemon.causes.facts import Facts, sentence
-from profiler_daemon.causes.workers import worker_places
-from profiler_daemon.formats.arrays import Floats, Ints, Mask
+from profiler_daemon.causes.workers import WorkerCause, worker_places
+from profiler_daemon.formats.arrays import Floats
 
 
-class DataLoaderCpu(Cause):
+class DataLoaderCpu(WorkerCause):
     name, title, colour = "dataloader_cpu", "DataLoader computing", "#3f9c45"
     steady_share = 0.2
     op_parts = (name,)
@@ -37,10 +37,6 @@ class DataLoaderCpu(Cause):
 
     def places(self, inputs: Inputs) -> Tally[Site] | None:
         return worker_places(inputs, is_running=True) or super().places(inputs)
-
-    def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask:
-        """N workers hand over N batches at once."""
-        return after - before <= steps.measure("workers")[before]
 
     def describe(self, facts: Facts) -> Words:
         if facts.of("batches_without_workers") > 0 or not facts.of("workers_cpu_us") >= facts.extra / 4:

@@ -4,16 +4,15 @@ from profiler_daemon.analysis.code import Site
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.profile import ON_CPU_SERIES, Role
 from profiler_daemon.analysis.step_totals import Totals
-from profiler_daemon.analysis.steps import LOADING, RUNNABLE, Steps
+from profiler_daemon.analysis.steps import LOADING, RUNNABLE
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.wording import duration
-from profiler_daemon.causes.cause import Cause, Inputs, Shown, Words
+from profiler_daemon.causes.cause import Inputs, Shown, Words
 from profiler_daemon.causes.facts import Facts
-from profiler_daemon.causes.workers import worker_places
-from profiler_daemon.formats.arrays import Ints, Mask
+from profiler_daemon.causes.workers import WorkerCause, worker_places
 
 
-class DataLoaderWait(Cause):
+class DataLoaderWait(WorkerCause):
     name, title, colour = "dataloader_wait", "DataLoader waiting", "#e2b714"
     steady_share = 0.15
     columns = {"workers_disk_us": "workers_disk_us"}
@@ -29,10 +28,6 @@ class DataLoaderWait(Cause):
 
     def places(self, inputs: Inputs) -> Tally[Site] | None:
         return worker_places(inputs, is_running=False) or super().places(inputs)
-
-    def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask:
-        """N workers hand over N batches at once."""
-        return after - before <= steps.measure("workers")[before]
 
     def describe(self, facts: Facts) -> Words:
         on_disk, used = facts.of("workers_disk_us"), facts.of("workers_cpu_us")

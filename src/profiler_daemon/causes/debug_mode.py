@@ -28,7 +28,7 @@ _UNTIMED = {
 
 class DebugMode(Cause):
     name, title, colour = "debug_mode", "Debug mode", "#ae3ec9"
-    steady_share, steady_share_on_device = 0.04, 0.04
+    steady_share = steady_share_on_device = 0.04
     is_on_cpu = True
     columns = {"launches_block": "launches_block"}
 
@@ -42,9 +42,8 @@ class DebugMode(Cause):
     def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
         if inputs.device and _do_launches_block(inputs.device):
             steps.measures["launches_block"] = np.ones(len(steps))
-            steps.move(
-                self.name, steps.measure("kernel_us"), "on_cpu", "unmeasured"
-            )  # The host's work could hide so much.
+            # Without it, the host's work would overlap the kernels.
+            steps.move(self.name, steps.measure("kernel_us"), "on_cpu", "unmeasured")
 
     def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
         for setting in _UNTIMED.keys() & inputs.profile.settings.items():

@@ -11,6 +11,7 @@ from profiler_daemon.analysis.steps import Steps, excess, level
 from profiler_daemon.analysis.wording import count
 from profiler_daemon.causes.cause import Cause, Inputs, Words, varies
 from profiler_daemon.causes.facts import Facts, sentence
+from profiler_daemon.causes.page_faults import MAX_FAULT_US
 from profiler_daemon.formats.arrays import Floats, Mask
 
 GROWN = 1.1  # Inputs or calls that are this many times the usual.
@@ -19,7 +20,7 @@ _LEAST_INFERRED_WORK, _LEAST_INFERRED_GROWTH = 0.4, 1.35
 _OF_DEVICE = (("kernels", "Kernels"), ("kernel_blocks", "Thread blocks"))
 _COLD_CACHES = 1.2  # How much a larger batch slows even the small ops.
 _SMALL_OP = 8  # Microseconds. Such an op is nearly all overhead, whatever the size of its inputs.
-_DEAREST_FAULT, _SLOWEST_FAULT = 7.0, 25.0  # Microseconds. The second is when a VM's host must find the memory first.
+_HOST_FAULT_US = 25.0  # When a VM's host must find the memory first.
 
 
 class MoreWork(Cause):
@@ -44,8 +45,8 @@ class MoreWork(Cause):
         more_faults = (ops.faults - np.median(ops.faults[usual], axis=0)).clip(0)
         # A larger batch faults more in all of its ops. Blame the faults when one op has over 40% of the extra ones.
         is_faulting = more_faults > 0.4 * np.maximum(excess(steps.measure("faults"), usual), 1)[:, None]
-        dearest = np.where((typical < 0.05 * ops.running) & (more_faults > 4000), _SLOWEST_FAULT, _DEAREST_FAULT)
-        is_faulting &= more_faults * dearest > ops.running - typical
+        fault_us = np.where((typical < 0.05 * ops.running) & (more_faults > 4000), _HOST_FAULT_US, MAX_FAULT_US)
+        is_faulting &= more_faults * fault_us > ops.running - typical
         in_faulting_ops = steps.measures["faulting_ops_us"] = ((ops.running - typical) * is_faulting).sum(axis=1)
         growth = ops.growth(usual)
         grown = (ops.running - typical) * ((growth >= GROWN) & ~is_faulting)

@@ -16,10 +16,10 @@ from profiler_daemon.causes.cause import Cause, Inputs, Shown, Words, varies
 from profiler_daemon.causes.facts import Facts, sentence
 
 # A fault, with its page's zeroing and freeing, costs under 1 µs on bare metal and several in a VM.
-_CHEAPEST, _DEAREST = 0.5, 7.0
+_MIN_FAULT_US, MAX_FAULT_US = 0.5, 7.0
 _FREEING = 1.2  # Pages are freed outside the op that touched them.
 _FEWEST_SAMPLES = 20
-_DENSE = 200  # An op with fewer faults says little of what one costs.
+_FEWEST_OP_FAULTS = 200  # An op with fewer faults says little of what one costs.
 
 
 class PageFaults(Cause):
@@ -44,7 +44,7 @@ class PageFaults(Cause):
         if not np.isnan(base := level(faults, inputs.usual)):
             more, cost = (faults - base).clip(0), _cost(steps, inputs.ops)
             cost = np.nan if np.isnan(cost) else float(np.fmin(cost, _most_cost(steps, inputs)))
-            low, high = (_CHEAPEST, _DEAREST) if np.isnan(cost) else (0.8 * cost, 1.5 * cost)
+            low, high = (_MIN_FAULT_US, MAX_FAULT_US) if np.isnan(cost) else (0.8 * cost, 1.5 * cost)
             most = np.fmax(high * more, steps.measure("faulting_ops_us") * _FREEING)
             surge = np.clip(excess(steps.part("on_cpu"), inputs.usual), low * more, most)
             steps.move(self.name, np.minimum(faults, base) * np.fmax(cost, low) + surge, "on_cpu")
@@ -75,10 +75,10 @@ class PageFaults(Cause):
 def _cost(steps: Steps, ops: OpTimes | None) -> float:
     """Microseconds of the stepping thread's time for each of the process's faults. NaN if nothing shows it."""
     faults, system = steps.measure("faults"), steps.measure("system_cpu_us")
-    if ops and (cost := _cost_in_ops(ops)) < _DEAREST:
+    if ops and (cost := _cost_in_ops(ops)) < MAX_FAULT_US:
         return cost
     if (is_known := ~np.isnan(faults + system)).any() and faults[is_known].sum():
-        return float(min(system[is_known].sum() / faults[is_known].sum(), _DEAREST))
+        return float(min(system[is_known].sum() / faults[is_known].sum(), MAX_FAULT_US))
     return np.nan
 
 
@@ -91,12 +91,12 @@ def _most_cost(steps: Steps, inputs: Inputs) -> float:
     running = total_time(profile.states_of(traced.pid, traced.tid), "on_cpu", steps.starts, steps.ends).sum()
     if not (outside >= _FEWEST_SAMPLES and running > 0):
         return np.nan
-    return float(max(_FREEING * (running - (outside - 2) * profile.stacks.interval) / faults, _CHEAPEST))
+    return float(max(_FREEING * (running - (outside - 2) * profile.stacks.interval) / faults, _MIN_FAULT_US))
 
 
 def _cost_in_ops(ops: OpTimes) -> float:
     """An upper bound, from the ops that did the least besides faulting. NaN if none faulted much."""
-    dense = ops.own_faults >= _DENSE
+    dense = ops.own_faults >= _FEWEST_OP_FAULTS
     if not dense.any():
         return np.nan
     costs = ops.own_running[dense] / ops.own_faults[dense]

@@ -8,11 +8,11 @@ from profiler_daemon.analysis.wording import listed
 from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts
 from profiler_daemon.causes.more_work import GROWN
+from profiler_daemon.causes.page_faults import MAX_FAULT_US
 
 _LEAST_RATIO = 2  # Of its usual time, at the pace of the other ops in that step.
 _LEAST_SHARE = 0.1  # Of a usual step.
 _FEWEST_STEPS = 3  # A machine can hold any op up once.
-_DEAREST_FAULT_US = 7
 
 
 class SlowerOp(Cause):
@@ -28,9 +28,7 @@ class SlowerOp(Cause):
         pace = (running.sum(axis=1)[:, None] - running) / np.maximum(typical.sum() - typical, 1e-9)
         extra, more_faults = running - typical * pace.clip(1), ops.faults - np.median(ops.faults[usual], axis=0)
         is_slower = (running >= _LEAST_RATIO * typical * pace.clip(1)) & (typical > 0) & (ops.growth(usual) < GROWN)
-        is_slower &= (extra >= _LEAST_SHARE * np.median(steps.durs[usual])) & (
-            more_faults * _DEAREST_FAULT_US < extra / 2
-        )
+        is_slower &= (extra >= _LEAST_SHARE * np.median(steps.durs[usual])) & (more_faults * MAX_FAULT_US < extra / 2)
         is_slower &= is_slower.sum(axis=0) >= _FEWEST_STEPS
         # Without the thread's states a wait would pass for it, and so would spinning for a thread that waits.
         is_clear = ~(excess(steps.measure("pool_waits_us"), usual) > (extra * is_slower).sum(axis=1) / 4)

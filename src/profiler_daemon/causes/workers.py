@@ -1,11 +1,19 @@
-"""Where in the job's code a DataLoader's workers were, for the causes that blame them."""
+"""What the causes share that blame a DataLoader's workers."""
 
 import numpy as np
 
 from profiler_daemon.analysis.code import RUNNING, Site
+from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.analysis.tally import Tally
-from profiler_daemon.causes.cause import Inputs
+from profiler_daemon.causes.cause import Cause, Inputs
+from profiler_daemon.formats.arrays import Ints, Mask
 from profiler_daemon.places import FETCHING_FILE, Place
+
+
+class WorkerCause(Cause):
+    def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask:
+        """N workers hand over N batches at once."""
+        return after - before <= steps.measure("workers")[before]
 
 
 def _is_fetching(place: Place) -> bool:
