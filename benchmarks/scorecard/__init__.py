@@ -12,7 +12,7 @@ def run():
     from benchmarks.scorecard.record import record
 
     with tempfile.TemporaryDirectory() as folder:
-        record(card(seed=0), Path(folder))
+        record(card(seed=11), Path(folder))
         yield from judge(Path(folder))
         pairs.record(pairs.card(seed=0), Path(folder))
         yield from pairs.judge(Path(folder))

@@ -1,4 +1,4 @@
-"""Whether the findings on one run are right, and which of them are false. docs/report.md states the same rules."""
+"""Whether the findings on one run are right, and which of them are false."""
 
 import math
 from dataclasses import dataclass

@@ -28,7 +28,7 @@ def _in_code(strengths, variants=("",), patterns=("block", "few", "every")):
     return Kind(strengths, variants, patterns, TRACES)
 
 
-ALL = MILD + STRONG
+ALL = MILD * 2 + STRONG
 OUTSIDE_CODE = {
     "cpu_contention": Kind(ALL),
     "cpu_throttling": Kind(ALL, ("100ms", "100ms", "20ms")),
@@ -78,7 +78,7 @@ HIDING_PAIRS = [
 ] * 2
 # Each is planted on one of two ranks.
 STRAGGLERS = ["python_code", "blocking_call", "python_gc", "cpu_contention", "cpu_throttling", "dataloader_wait"]
-STRAGGLER_STRENGTHS = MILD * 2 + STRONG * 2 + STRONG[:2]
+STRAGGLER_STRENGTHS = MILD * 3 + STRONG * 2 + STRONG[:2]
 HEALTHY, HEALTHY_RANKS = 32, 6
 
 
