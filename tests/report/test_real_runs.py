@@ -13,8 +13,8 @@ TRUTH = json.loads((RUNS / "truth.json").read_text())
 
 
 @pytest.mark.parametrize("name", TRUTH)
-def test_the_planted_faults_are_found_first_and_in_their_size(name):
+def test_the_planted_faults_are_found_in_their_size_and_nothing_else_is(name):
     report, truth = make_report([RUNS / name]), TRUTH[name]
-    first = report.findings[: len(truth) or None]
-    assert {finding.cause: finding.total_us for finding in first} == pytest.approx(truth, rel=0.2)
+    assert sorted(finding.cause for finding in report.findings) == sorted(truth)
+    assert {finding.cause: finding.total_us for finding in report.findings} == pytest.approx(truth, rel=0.2)
     assert_adds_up(report)

@@ -13,6 +13,7 @@ from profiler_daemon.analysis.steps import Steps, counted, excess, usual_steps
 from profiler_daemon.formats.arrays import Floats, Ints
 
 _CELLS_AT_ONCE = 1 << 17  # As many as stay in the CPU's cache.
+_LEAST_STALL = 0.1  # Of a step.
 
 
 def peers(matrix: Floats, upper: bool = False) -> Floats:
@@ -122,9 +123,18 @@ class Ranks:
         """What is left of `longer` after `same` is carried, as far as the next step has `room`. It reuses all three."""
         longer -= same
         room -= same
+        is_followed = np.append(np.diff(self.numbers) == 1, False)
+        # Of stalls in a row, each is waited for in the next step, so that wait is not for the next stall.
+        for column in np.flatnonzero(is_followed).tolist():
+            unmatched = longer[:, column] - room[:, column + 1]
+            rows = np.flatnonzero(unmatched >= _LEAST_STALL * self.step[column])
+            taken = np.minimum(unmatched[rows], same[rows, column + 1])
+            same[rows, column + 1] -= taken
+            longer[rows, column + 1] += taken
+            room[rows, column + 1] += taken
         carried = longer
         np.minimum(longer[:, :-1], room[:, 1:], out=carried[:, :-1])
-        carried *= np.append(np.diff(self.numbers) == 1, False)
+        carried *= is_followed
         same += carried
         return Leads(same, carried)
 

@@ -12,7 +12,7 @@ from profiler_daemon.analysis.profile import Profile
 from profiler_daemon.analysis.steps import IN_PYTHON, Steps, counted, level
 from profiler_daemon.analysis.wording import duration
 from profiler_daemon.causes.cause import Cause, Inputs
-from profiler_daemon.causes.more_work import GROWN
+from profiler_daemon.causes.op_faults import faults_in_usual_ops
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.jobs import STEP, STEPS_AROUND
 
@@ -42,8 +42,7 @@ class CaptureCost(Cause):
         included, on_cpu, faults = counted(steps), steps.part("on_cpu"), steps.measure("faults")
         # Faults are the capture's if the job takes no such number alone, and they fall in the ops of every step.
         is_new = faults > 2 * alone.most_faults + _LEAST_FAULTS
-        is_usual = (ops.growth(inputs.usual) < GROWN) & (ops.calls <= np.median(ops.calls[inputs.usual], axis=0))
-        in_usual_ops = (ops.faults * is_usual).sum(axis=1)
+        in_usual_ops = faults_in_usual_ops(ops, inputs.usual)
         possible = np.minimum(faults - alone.faults, in_usual_ops + _outside(faults, ops.faults, inputs))
         ours = np.where(is_new, possible, 0)
         if np.mean(ours[included] > 0) < 0.25:  # A few such steps are more likely the job's own.

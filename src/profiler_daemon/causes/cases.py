@@ -11,7 +11,6 @@ from profiler_daemon.causes.cause import Cause
 from profiler_daemon.formats.arrays import Floats, Mask
 
 LEAST_SHARE = 0.06  # Of the whole run.
-_LEAST_HIT = 0.2  # Of a usual step.
 _LEAST_TOTAL_US = 2000
 _MUCH_IDLE = 0.3  # Of a step. A device that idles this long has findings even if no one reason is large.
 
@@ -25,6 +24,9 @@ class Case(NamedTuple):
 
 class Comparison:
     """One run's steps against its usual ones."""
+
+    least_share = LEAST_SHARE
+    least_hit = least_slowdown = 0.2  # Of a usual step: what a cause must add to one, and how much longer that takes.
 
     def __init__(self, steps: Steps, causes: Mapping[str, Cause]) -> None:
         self.steps, self.causes = steps, causes
@@ -43,23 +45,24 @@ class Comparison:
         """Its parts that are each worth a finding."""
         yield case
 
+    def steady_share(self, cause: Cause) -> float:
+        return cause.steady_share
+
     def cases_of(self, cause: Cause) -> Iterator[Case]:
         steps, included, usual_us = self.steps, self.included, self.usual_us
-        if (part := cause.time(steps)) is None or part.max() < LEAST_SHARE * usual_us / 2:
+        if (part := cause.time(steps)) is None or part.max() < self.least_share * usual_us / 2:
             return
         if cause.is_normal_at_start and "may_be_start_up" in steps.measures:
             return
         base, extra = level(part, self.usual), self.excess[cause.name]
-        others = [each for name, each in self.causes.items() if name in steps.parts and each is not cause]
-        faults = [steps.parts[each.name] for each in others if not (each.is_work or each.is_waiting_for_ranks)]
-        alone = steps.durs - np.sum(faults, axis=0)
+        alone = self._without_others(cause)
         if steps.has_unseen_device:  # The host is ahead in its quick steps, which are longer on the device.
             usual_us += np.nan_to_num(steps.measure("catch_up_us"))[included].mean()
         share = self.total(part) / max(self.total(alone), 1e-9)
-        is_slow = included & (steps.durs >= (1 + _LEAST_HIT) * usual_us)
-        hit, is_joined = self._joined(cause, is_slow & (extra >= _LEAST_HIT * usual_us))
+        is_slow = included & (steps.durs >= (1 + self.least_slowdown) * usual_us)
+        hit, is_joined = self._joined(cause, is_slow & (extra >= self.least_hit * usual_us))
         least = self._least_steady(cause, level(alone, self.usual) + usual_us - self.usual_us)
-        is_large = share >= cause.steady_share
+        is_large = share >= self.steady_share(cause)
         if steps.has_kernels:
             is_large = part[included].mean() >= least * steps.durs[included].mean() / max(usual_us, 1e-9)
         if is_large and (
@@ -76,10 +79,19 @@ class Comparison:
         elif self.matters(cause, extra, hit):
             yield Case(cause, hit if is_joined or steps.counts is not None else without_slight(extra, hit), extra)
 
+    def _without_others(self, cause: Cause) -> Floats:
+        """What each step would take without the other causes."""
+        steps = self.steps
+        others = [each for name, each in self.causes.items() if name in steps.parts and each is not cause]
+        kept = [each for each in others if each.is_work or each.is_waiting_for_ranks]
+        kept += [each for each in others if each.is_on_cpu and cause.is_of_neighbours]
+        found: Floats = steps.durs - np.sum([steps.parts[each.name] for each in others if each not in kept], axis=0)
+        return found
+
     def _least_steady(self, cause: Cause, alone_us: float) -> float:
-        steps, least = self.steps, LEAST_SHARE * self.usual_us
+        steps, least = self.steps, self.least_share * self.usual_us
         if not steps.has_kernels:
-            return max(cause.steady_share * alone_us, least)
+            return max(self.steady_share(cause) * alone_us, least)
         lost = steps.durs - steps.measure("device_busy_us") - steps.part("device_queued")
         is_idle = level(lost, self.usual) >= _MUCH_IDLE * self.usual_us and not cause.is_device_busy
         share = min(cause.steady_share_on_device, 0.08) if is_idle else cause.steady_share_on_device
@@ -90,10 +102,10 @@ class Comparison:
             return False
         amounts, counts = extra[hit], self.steps.weights[hit]
         share = (total := (amounts * counts).sum()) / max(self.total(self.steps.durs), 1e-9)
-        is_large = share >= LEAST_SHARE and total >= _LEAST_TOTAL_US
+        is_large = share >= self.least_share and total >= _LEAST_TOTAL_US
         if cause.is_noisy:
-            strong = counts[amounts >= 2 * _LEAST_HIT * self.usual_us].sum()
-            is_large = is_large and strong >= (2 if share >= 2.5 * LEAST_SHARE else 4)
+            strong = counts[amounts >= 2 * self.least_hit * self.usual_us].sum()
+            is_large = is_large and strong >= (2 if share >= 2.5 * self.least_share else 4)
         return bool(is_large or amounts.max() >= max(self.usual_us, cause.least_alone_us))
 
     def _joined(self, cause: Cause, hit: Mask) -> tuple[Mask, bool]:

@@ -95,6 +95,7 @@ class Cause:
     steady_share_on_device: ClassVar[float] = 0.1  # The same where kernels show what a device lost, of the whole step.
     least_alone_us: ClassVar[float] = 20_000  # For a finding about one step that it doubled.
     is_noisy: ClassVar[bool] = False  # Healthy runs have a little of it, so it must be strong in several steps.
+    is_in_healthy_steps: ClassVar[bool] = False  # Each has some of it, so `steady_share` is never lowered.
     is_normal_at_start: ClassVar[bool] = False  # It is no finding in a trace that may show only a job's start.
     differs_between_ranks: ClassVar[bool] = False  # Equal ranks have unequal amounts of it.
 
@@ -104,7 +105,7 @@ class Cause:
     is_work: ClassVar[bool] = False  # The step would take it with no fault at all.
     is_on_cpu: ClassVar[bool] = False  # The thread ran meanwhile.
     is_of_profiler: ClassVar[bool] = False  # The job would not take it without a capture.
-    is_of_neighbours: ClassVar[bool] = False  # In a few steps only, it is other programs' doing.
+    is_of_neighbours: ClassVar[bool] = False  # Other programs cause some of it, the more the longer the thread runs.
     is_device_busy: ClassVar[bool] = False  # Where there are kernels, they ran meanwhile.
     is_of_the_code: ClassVar[bool] = True  # Where it struck says something of why, so its words name the place.
     is_waiting_for_ranks: ClassVar[bool] = False  # It is claimed only when ranks are compared.
@@ -169,7 +170,7 @@ class Cause:
 
     def cases(self, comparison: "Comparison") -> Iterator["Case"]:
         """The sets of steps that are worth a finding."""
-        return comparison.cases_of(self) if self.has_words and not self.is_waiting_for_ranks else iter(())
+        return comparison.cases_of(self) if self.is_of_one_host else iter(())
 
     def joins(self, steps: Steps, before: Ints, after: Ints) -> Mask | None:
         """For a cause that strikes now and then on behalf of several steps: whether the steps between two count too."""
@@ -178,6 +179,11 @@ class Cause:
     @property
     def has_words(self) -> bool:
         return type(self).describe is not Cause.describe
+
+    @property
+    def is_of_one_host(self) -> bool:
+        """Whether it makes findings from one run's steps, with no other rank to compare them with."""
+        return self.has_words and not self.is_waiting_for_ranks
 
     def describe(self, facts: "Facts") -> Words:
         """A cause that does not have this makes no findings of its own."""

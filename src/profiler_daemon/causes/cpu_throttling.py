@@ -9,6 +9,7 @@ from profiler_daemon.analysis.op_times import Hits
 from profiler_daemon.analysis.profile import RUNNABLE_SERIES, Coverage
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.slices import Slices
+from profiler_daemon.analysis.states import total_time
 from profiler_daemon.analysis.step_totals import Totals, has_pool
 from profiler_daemon.analysis.steps import RUNNABLE, Steps
 from profiler_daemon.analysis.wording import duration
@@ -38,9 +39,9 @@ class CpuThrottling(Cause):
 
     def measure(self, steps: Steps, inputs: Inputs) -> None:
         for each in inputs.series(_THROTTLED)[:1]:
-            steps.estimate("throttled_share", step_series.share_of(each, steps, steps.measure("wanted_us")))
+            steps.estimate("throttled_share", step_series.share_of(each, steps, _wanted(steps, inputs)))
         if inputs.traced and len(reported := inputs.profile.spans_of(STEP.name)):  # The job reads its own cgroup.
-            steps.estimate("throttled_share", _reported_share(reported, steps))
+            steps.estimate("throttled_share", _reported_share(reported, steps, _wanted(steps, inputs)))
         for each in inputs.series("cgroup_cpu_quota_cores")[:1]:
             steps.estimate("quota_cores", step_series.mean(each, steps.starts, steps.ends))
         for each in inputs.series("cgroup_cpu_period_seconds")[:1]:
@@ -77,6 +78,21 @@ class CpuThrottling(Cause):
         return Words(f"cgroup CPU quota{quota}", [facts.interrupted()], advice)
 
 
+def _wanted(steps: Steps, inputs: Inputs) -> Floats:
+    """What the cgroup would count if each wait for a CPU were its doing.
+
+    It counts once for each CPU, however many threads wait there. So threads that seldom run, as gloo's, add nothing.
+    """
+    wanted, traced = steps.measure("wanted_us"), inputs.traced
+    if not traced or traced.device:
+        return wanted
+    own, everyone = inputs.profile.states_of(traced.pid, traced.tid), [each.states for each in inputs.profile.threads]
+    ran, all_ran = (total_time(each, "on_cpu", steps.starts, steps.ends).sum() for each in (own, everyone))
+    waited = steps.part(RUNNABLE) + np.nan_to_num(steps.measure("pool_waits_us"))
+    found: Floats = np.minimum(wanted, waited * max(all_ran / max(ran, 1), 1))
+    return found
+
+
 def _unseen_waits(steps: Steps, inputs: Inputs) -> Floats:
     """With neither thread states nor step totals, a throttled thread looks as if it ran.
 
@@ -92,11 +108,11 @@ def _unseen_waits(steps: Steps, inputs: Inputs) -> Floats:
     return found
 
 
-def _reported_share(reported: Slices, steps: Steps) -> Floats:
+def _reported_share(reported: Slices, steps: Steps, wanted: Floats) -> Floats:
     """From the totals of the attached job's step that holds each step's middle."""
     reported = reported[np.argsort(reported.starts)]
     throttled = np.append(reported.column("throttled_us"), np.nan)[reported.holding(steps.starts + steps.durs / 2)]
-    found: Floats = np.minimum(throttled / np.maximum(steps.measure("wanted_us"), 1), 1)
+    found: Floats = np.minimum(throttled / np.maximum(wanted, 1), 1)
     return found
 
 

@@ -13,7 +13,7 @@ _NO_WORKERS = "enumerate(DataLoader)#_SingleProcess"
 
 class DataLoader(Cause):
     name, title, colour = "dataloader", "Waiting for data", "#8ccb8a"
-    steady_share = 0.2
+    steady_share, is_in_healthy_steps = 0.2, True
     op_parts = (name,)
     columns = {"batches_without_workers": "batches_without_workers"}
 

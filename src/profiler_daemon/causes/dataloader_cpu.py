@@ -18,7 +18,7 @@ from profiler_daemon.formats.arrays import Floats
 
 class DataLoaderCpu(WorkerCause):
     name, title, colour = "dataloader_cpu", "DataLoader computing", "#3f9c45"
-    steady_share = 0.2
+    steady_share, is_in_healthy_steps = 0.2, True
     op_parts = (name,)
     series = (Shown(ON_CPU_SERIES, role=Role.DATALOADER_WORKER),)
 

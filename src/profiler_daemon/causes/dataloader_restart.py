@@ -4,11 +4,12 @@ import numpy as np
 
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.profile import Role
-from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.analysis.steps import Steps, excess
 from profiler_daemon.analysis.traced import Traced
 from profiler_daemon.analysis.wording import counted_noun
 from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts
+from profiler_daemon.causes.op_faults import MAX_FAULT_US
 from profiler_daemon.formats.arrays import Floats
 from profiler_daemon.places import Place
 
@@ -35,6 +36,16 @@ class DataLoaderRestart(Cause):
     def measure(self, steps: Steps, inputs: Inputs) -> None:
         if inputs.traced:
             steps.measures["workers_started"] = inputs.traced.steps.sums(_births(inputs.traced))
+
+    def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
+        """After a fork, the job's first write to each of its pages is a fault."""
+        started = steps.measure("workers_started") > 0
+        if not started.any():
+            return
+        is_after_fork = started | np.append(False, started[:-1])
+        faults = np.nan_to_num(excess(steps.measure("faults"), inputs.usual)).clip(0) * is_after_fork
+        steps.move(self.name, np.minimum(excess(steps.part("on_cpu"), inputs.usual), faults * MAX_FAULT_US), "on_cpu")
+        steps.explain_faults(faults)
 
     def describe(self, facts: Facts) -> Words:
         started = f"It started {counted_noun(facts.of('workers_started'), 'worker')}, and waited for the first batch."

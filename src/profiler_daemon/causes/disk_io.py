@@ -8,6 +8,7 @@ from profiler_daemon.analysis.step_totals import Totals
 from profiler_daemon.analysis.steps import ON_DISK, Steps, excess, level
 from profiler_daemon.causes.cause import Cause, Inputs, Shown, Words
 from profiler_daemon.causes.facts import Facts, sentence
+from profiler_daemon.causes.python_code import explain_python
 from profiler_daemon.units import MIB
 
 _ENOUGH_STALLS = 0.15  # The kernel averages stalls over the CPUs, and leaves out waits for a journal.
@@ -51,6 +52,7 @@ class DiskIo(Cause):
             outside = excess(outside, inputs.usual)
         copying = np.minimum(np.minimum(outside, moved / _SLOWEST_COPY), steps.part(self.name) / 2)
         steps.move(self.name, copying, "on_cpu")
+        explain_python(steps, copying)
         return inputs.hits_of(ON_DISK)
 
     def describe(self, facts: Facts) -> Words:

@@ -19,7 +19,7 @@ from profiler_daemon.formats.arrays import Floats
 
 class Evaluation(Cause):
     name, title, colour = "evaluation", "Evaluation", "#66d9e8"
-    steady_share = 0.2
+    steady_share, is_in_healthy_steps = 0.2, True
     is_on_cpu = True
 
     def claim_moments(self, moments: Moments) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profiler_daemon.analysis.code import Samples, Site
+from profiler_daemon.analysis.code import RUNNING, Samples, Site
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.pooled import Pooled
 from profiler_daemon.analysis.profile import Coverage
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.sampled import nearest
 from profiler_daemon.analysis.step_code import StepCode
-from profiler_daemon.analysis.steps import Steps
+from profiler_daemon.analysis.steps import Steps, excess
 from profiler_daemon.analysis.tally import Tally
 from profiler_daemon.analysis.witnesses import Witness
 from profiler_daemon.analysis.wording import listed
@@ -42,6 +42,10 @@ class GilContention(Cause):
     def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
         if inputs.traced and (own := inputs.traced.code).code:
             _, holders, waits = _holders(own)
+            # Short waits slip between samples. In a step whose sleeping samples all waited for it, so did the rest.
+            times, is_asleep = own.samples.times, own.samples.states != RUNNING
+            is_all = (steps.part(self.name) > 0) & (own.time(times[is_asleep & ~waits]) == 0)
+            steps.move(self.name, excess(steps.part("blocked"), inputs.usual) * is_all, "blocked")
             for thread in np.unique(holders[waits & (holders >= 0)]).tolist():
                 _, tid, name = own.code.stacks.names[thread]
                 inputs.witnesses.append(

@@ -67,7 +67,11 @@ class GpuThrottling(Cause):
         if (fall := 1 - float(np.nanmin(clock[limited > 0], initial=np.inf)) / level(clock, usual)) >= _LEAST_FALL:
             has_fallen = steps.measure("device_mhz_nearby") < 0.97 * level(clock, usual)
             most = np.maximum(most, 1.25 * fall * busy * (limited > 0) * has_fallen)
-        steps.move(self.name, level(lost, usual) + np.minimum(excess(busy, usual).clip(0), most), *sources)
+        wanted = level(lost, usual) + np.minimum(excess(busy, usual).clip(0), most)
+        for name in sources:  # First from the parts that grew, or a longer wait for the device would pass for a sleep.
+            grown = np.minimum(excess(steps.part(name), usual).clip(0), wanted - steps.part(self.name))
+            steps.move(self.name, grown, name)
+        steps.move(self.name, wanted - steps.part(self.name), *sources)
 
     def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
         if inputs.device and not inputs.series(_CLOCKS):

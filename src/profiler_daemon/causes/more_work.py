@@ -11,13 +11,14 @@ from profiler_daemon.analysis.steps import Steps, excess, level
 from profiler_daemon.analysis.wording import count
 from profiler_daemon.causes.cause import Cause, Inputs, Words, varies
 from profiler_daemon.causes.facts import Facts, sentence
-from profiler_daemon.causes.page_faults import MAX_FAULT_US
+from profiler_daemon.causes.op_faults import GROWN, MAX_FAULT_US
 from profiler_daemon.formats.arrays import Floats, Mask
 
-GROWN = 1.1  # Inputs or calls that are this many times the usual.
 # Below these, a machine's uneven speed looks the same: of the usual time, and of most large ops.
 _LEAST_INFERRED_WORK, _LEAST_INFERRED_GROWTH = 0.4, 1.35
+_ENOUGH_INFERRED_STEPS = 3  # Then batches are known to vary, and half as much counts.
 _OF_DEVICE = (("kernels", "Kernels"), ("kernel_blocks", "Thread blocks"))
+_STANDS_OUT = 3  # An op that faults by itself grows this much more than most do.
 _COLD_CACHES = 1.2  # How much a larger batch slows even the small ops.
 _SMALL_OP = 8  # Microseconds. Such an op is nearly all overhead, whatever the size of its inputs.
 _HOST_FAULT_US = 25.0  # When a VM's host must find the memory first.
@@ -47,6 +48,7 @@ class MoreWork(Cause):
         is_faulting = more_faults > 0.4 * np.maximum(excess(steps.measure("faults"), usual), 1)[:, None]
         fault_us = np.where((typical < 0.05 * ops.running) & (more_faults > 4000), _HOST_FAULT_US, MAX_FAULT_US)
         is_faulting &= more_faults * fault_us > ops.running - typical
+        is_faulting &= ops.running > _STANDS_OUT * typical * _broad_growth(ops, typical)[:, None]
         in_faulting_ops = steps.measures["faulting_ops_us"] = ((ops.running - typical) * is_faulting).sum(axis=1)
         growth = ops.growth(usual)
         grown = (ops.running - typical) * ((growth >= GROWN) & ~is_faulting)
@@ -61,7 +63,8 @@ class MoreWork(Cause):
             wanted = np.where(is_broad, excess(running, usual) - in_faulting_ops, wanted)
         else:
             inferred = _inferred_work(steps, usual, ops, typical) * ~is_faulting
-            is_inferred = inferred.sum(axis=1) > np.maximum(_LEAST_INFERRED_WORK * usual_running, wanted)
+            is_inferred = _is_enough(inferred.sum(axis=1), more_faults.sum(axis=1), usual_running)
+            is_inferred &= inferred.sum(axis=1) > wanted
             amounts[is_inferred] = inferred[is_inferred]
             wanted = np.where(is_inferred, inferred.sum(axis=1), wanted)
             steps.measures["work_is_inferred"] = is_inferred.astype(float)
@@ -96,15 +99,28 @@ class MoreWork(Cause):
         return Words("More work", [*evidence, facts.mostly_in()], advice)
 
 
+def _is_enough(inferred: Floats, more_faults: Floats, usual_us: float) -> Mask:
+    """Faults slow all large ops too, so half of the least work must remain without them."""
+    least = _LEAST_INFERRED_WORK * usual_us
+    is_clear = (inferred > least) & (inferred - more_faults * MAX_FAULT_US / 2 > least / 2)
+    return inferred > least / 2 if is_clear.sum() >= _ENOUGH_INFERRED_STEPS else is_clear
+
+
+def _broad_growth(ops: OpTimes, typical: Floats) -> Floats:
+    """How many times their usual time most of each step's large ops took."""
+    if not (is_large := typical > 0.01 * typical.sum()).any():
+        return np.ones(len(ops.running))
+    found: Floats = np.quantile(ops.running[:, is_large] / typical[is_large], 0.5, axis=1, method="lower")
+    return found
+
+
 def _inferred_work(steps: Steps, usual: Mask, ops: OpTimes, typical: Floats) -> Floats:
     """Without shapes: the time by which ops outlast what the machine's pace in that step accounts for."""
     per_instruction = steps.part("on_cpu") / np.maximum(steps.measure("instructions"), 1)
     pace = per_instruction / level(per_instruction, usual)
     pace = np.where(np.isnan(pace), _pace(ops, usual), pace)
-    pace, is_large = np.maximum(pace, 1), typical > 0.01 * typical.sum()
-    if not is_large.any():
-        return np.zeros_like(ops.running)
-    is_broad = np.median(ops.running[:, is_large] / typical[is_large], axis=1) >= _LEAST_INFERRED_GROWTH * pace
+    pace = np.maximum(pace, 1)
+    is_broad = _broad_growth(ops, typical) >= _LEAST_INFERRED_GROWTH * pace
     # A wait that was not measured, or that the thread spent spinning, would pass for work.
     is_clear = np.fmax(steps.part("unmeasured"), excess(steps.measure("pool_waits_us"), usual)) < 0.2 * steps.durs
     beyond: Floats = np.nan_to_num(ops.running - typical * np.maximum(pace / _COLD_CACHES, 1)[:, None])

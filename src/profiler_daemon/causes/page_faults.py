@@ -1,5 +1,6 @@
 """The job touched fresh memory. Its time is an estimate, from the count of faults and what one costs."""
 
+import mmap
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,14 +11,17 @@ from profiler_daemon.analysis.profile import Coverage
 from profiler_daemon.analysis.run import Run
 from profiler_daemon.analysis.states import total_time
 from profiler_daemon.analysis.step_totals import Totals
-from profiler_daemon.analysis.steps import Steps, excess, level
-from profiler_daemon.analysis.wording import count
-from profiler_daemon.causes.cause import Cause, Inputs, Shown, Words, varies
+from profiler_daemon.analysis.steps import IN_PYTHON, Steps, counted, excess, level
+from profiler_daemon.analysis.wording import count, duration, step_ranges
+from profiler_daemon.causes.cause import WORTH_SAYING, Cause, Inputs, Shown, Words, varies
 from profiler_daemon.causes.facts import Facts, sentence
+from profiler_daemon.causes.op_faults import MAX_FAULT_US, MIN_FAULT_US, faults_in_usual_ops
+from profiler_daemon.causes.python_code import explain_python
+from profiler_daemon.formats.arrays import Floats
 
-# A fault, with its page's zeroing and freeing, costs under 1 µs on bare metal and several in a VM.
-_MIN_FAULT_US, MAX_FAULT_US = 0.5, 7.0
 _FREEING = 1.2  # Pages are freed outside the op that touched them.
+_LEAST_HEAP_CHANGE = 0.2  # Of a usual step.
+_LEAKED = 0.3  # Of the fresh pages.
 _FEWEST_SAMPLES = 20
 _FEWEST_OP_FAULTS = 200  # An op with fewer faults says little of what one costs.
 
@@ -41,14 +45,29 @@ class PageFaults(Cause):
     def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
         """The usual faults go by the cost of one. More than those go by the time that came with them, within reason."""
         faults = steps.measure("faults") - np.nan_to_num(steps.measure("explained_faults"))
-        if not np.isnan(base := level(faults, inputs.usual)):
-            more, cost = (faults - base).clip(0), _cost(steps, inputs.ops)
-            cost = np.nan if np.isnan(cost) else float(np.fmin(cost, _most_cost(steps, inputs)))
-            low, high = (_MIN_FAULT_US, MAX_FAULT_US) if np.isnan(cost) else (0.8 * cost, 1.5 * cost)
-            most = np.fmax(high * more, steps.measure("faulting_ops_us") * _FREEING)
-            surge = np.clip(excess(steps.part("on_cpu"), inputs.usual), low * more, most)
-            steps.move(self.name, np.minimum(faults, base) * np.fmax(cost, low) + surge, "on_cpu")
+        if not np.isnan(level(faults, inputs.usual)):
+            self._claim(steps, inputs, faults)
         return inputs.ops.hits(np.nan_to_num(inputs.ops.own_faults)) if inputs.ops else None
+
+    def _claim(self, steps: Steps, inputs: Inputs, faults: Floats) -> None:
+        cost = _cost(steps, inputs.ops)
+        cost = np.nan if np.isnan(cost) else float(np.fmin(cost, _most_cost(steps, inputs)))
+        low, high = (MIN_FAULT_US, MAX_FAULT_US) if np.isnan(cost) else (0.8 * cost, 1.5 * cost)
+        cost, in_python = float(np.fmax(cost, low)), np.nan_to_num(steps.measure(IN_PYTHON))
+        # Python code that allocates takes faults too. They are its own unless they are half of its time.
+        outside = (steps.measure("faults") - inputs.ops.faults.sum(axis=1)).clip(0) if inputs.ops else 0 * faults
+        is_pythons = 2 * outside * cost < in_python
+        faults = (faults - outside * is_pythons - _of_heap_changes(steps, inputs, high)).clip(0)
+        base = level(faults, inputs.usual)
+        more = (faults - base).clip(0)
+        slower = excess(steps.part("on_cpu") - in_python * is_pythons, inputs.usual)
+        slower += np.minimum(excess(in_python * is_pythons, inputs.usual), (_FREEING - 1) * slower).clip(0)
+        least = np.minimum(low * more, excess(steps.durs, inputs.usual).clip(0))
+        surge = np.clip(slower, least, np.fmax(high * more, steps.measure("faulting_ops_us") * _FREEING))
+        claimed = np.minimum(faults, base) * cost + surge
+        freeing = np.minimum(in_python, (_FREEING - 1) * claimed)
+        steps.move(self.name, claimed, "on_cpu")
+        explain_python(steps, freeing + outside * cost * ~is_pythons)
 
     def caveats(self, run: Run, coverage: Coverage, inputs: Inputs) -> Iterator[str]:
         if np.isnan(run.steps.measure("faults")).all() and varies(run.steps, "on_cpu"):
@@ -67,9 +86,45 @@ class PageFaults(Cause):
                 facts.mostly_in(),
                 f"{count(extra - in_ops)} fell outside any op, as in Python or NumPy." if is_outside else "",
             ],
-            "Reuse large tensors, preload jemalloc or tcmalloc, or set THP_MEM_ALLOC_ENABLE=1.",
+            "The job keeps the memory, so stop its growth first."
+            if _is_leak(facts)
+            else "Reuse large tensors, preload jemalloc or tcmalloc, or set THP_MEM_ALLOC_ENABLE=1.",
             is_estimate=True,
         )
+
+
+def _of_heap_changes(steps: Steps, inputs: Inputs, most_cost: float) -> Floats:
+    """The faults that the profiler may have caused, if they cost enough to pass for a finding. A note then gives them.
+
+    Its buffers share the job's heap, so faults in a step's usual ops come and go under it where alone they are steady.
+    They are still the job's if one op stands out with them, or if they double the step.
+    """
+    if not inputs.ops or inputs.device:
+        return np.zeros(len(steps))
+    more, slower = (
+        (each - np.quantile(each[counted(steps)], 0.2)).clip(0)
+        for each in (faults_in_usual_ops(inputs.ops, inputs.usual), steps.part("on_cpu"))
+    )
+    time, usual_us = np.minimum(more * most_cost, slower), level(steps.durs, inputs.usual)
+    chosen = counted(steps) & ~(steps.measure("faulting_ops_us") > 0)
+    chosen &= (_LEAST_HEAP_CHANGE * usual_us <= time) & (time < usual_us)
+    if time[chosen].sum() <= WORTH_SAYING * steps.durs.sum():
+        return np.zeros(len(steps))
+    inputs.notes.append(
+        f"In {step_ranges(steps.numbers[chosen].tolist())}, the usual ops took {count(more[chosen].mean())} more page "
+        f"faults and {duration(time[chosen].mean())} more a step. torch's profiler alone makes such faults come and "
+        "go, so they are no finding. `report --job` measures without it."
+    )
+    found: Floats = more * chosen
+    return found
+
+
+def _is_leak(facts: Facts) -> bool:
+    """Whether memory that grows takes a good share of the run's fresh pages. No allocator would spare it those."""
+    steps, own = facts.run.steps, facts.run.identity.pid
+    growths = (each.details.get("bytes_per_step") for each in facts.run.findings if each.details.get("pid") == own)
+    faults = np.average(np.nan_to_num(steps.measure("faults")), weights=steps.weights)
+    return any(isinstance(each, int) and each >= _LEAKED * faults * mmap.PAGESIZE for each in growths)
 
 
 def _cost(steps: Steps, ops: OpTimes | None) -> float:
@@ -91,7 +146,7 @@ def _most_cost(steps: Steps, inputs: Inputs) -> float:
     running = total_time(profile.states_of(traced.pid, traced.tid), "on_cpu", steps.starts, steps.ends).sum()
     if not (outside >= _FEWEST_SAMPLES and running > 0):
         return np.nan
-    return float(max(_FREEING * (running - (outside - 2) * profile.stacks.interval) / faults, _MIN_FAULT_US))
+    return float(max(_FREEING * (running - (outside - 2) * profile.stacks.interval) / faults, MIN_FAULT_US))
 
 
 def _cost_in_ops(ops: OpTimes) -> float:

@@ -16,6 +16,7 @@ from profiler_daemon.analysis.step_marks import WHOLE_TRACE
 from profiler_daemon.analysis.steps import IN_PYTHON, Steps
 from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts
+from profiler_daemon.formats.arrays import Floats
 
 _LEAST_IN_A_PASS_US, _LEAST_IN_A_FRAMEWORK_US = 500, 5000
 _NOT_PYTHONS = re.compile(
@@ -23,9 +24,15 @@ _NOT_PYTHONS = re.compile(
 )
 
 
+def explain_python(steps: Steps, time: Floats) -> None:
+    """For a cause whose time holds some that samples show as Python, so that it is not claimed twice."""
+    if IN_PYTHON in steps.measures:
+        steps.measures[IN_PYTHON] = (steps.measures[IN_PYTHON] - np.nan_to_num(time)).clip(0)
+
+
 class PythonCode(Cause):
     name, title, colour = "python_code", "Python code", "#c9a66b"
-    steady_share = 0.2
+    steady_share, is_in_healthy_steps = 0.2, True
     is_on_cpu = True
     place_parts = (IN_PYTHON,)
 
@@ -51,8 +58,7 @@ class PythonCode(Cause):
         is_own = ~pooled.code.is_in_framework[pooled.stacks.stacks] & (pooled.stacks.stacks >= 0)
         is_outside = ~pooled.through(lambda place: is_in_module(place) or is_loading(place))
         pooled.measure(IN_PYTHON, pooled.is_running & pooled.stacks.holds_gil & is_own & is_outside)
-        measures = pooled.steps.measures
-        measures[IN_PYTHON] = (measures[IN_PYTHON] - np.nan_to_num(pooled.totals.column("gc_us"))).clip(0)
+        explain_python(pooled.steps, pooled.totals.column("gc_us"))
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
         """After the causes that say why code was slow."""

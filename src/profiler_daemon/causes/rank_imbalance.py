@@ -45,7 +45,7 @@ class RankImbalance(Cause):
 
         turns = [f"rank {ranks.runs[latest[each]].identity.rank} in step {ranks.numbers[each]}" for each in columns]
         evidence = [f"The others waited for {listed(turns[:_MOST_NAMED] + ['others'] * (len(turns) > _MOST_NAMED))}."]
-        on_host = [name for name, each in causes.items() if each.has_words and not each.is_waiting_for_ranks]
+        on_host = [name for name, each in causes.items() if each.is_of_one_host]
         beyond = {
             name: beyond_peers(ranks.part(name))
             for name in on_host

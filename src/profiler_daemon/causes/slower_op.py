@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from profiler_daemon.analysis.op_times import Hits
+from profiler_daemon.analysis.code import Site
+from profiler_daemon.analysis.op_times import Hits, OpTimes
 from profiler_daemon.analysis.steps import Steps, excess
+from profiler_daemon.analysis.tally import Tally
+from profiler_daemon.analysis.traced import Traced
 from profiler_daemon.analysis.wording import listed
 from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts
-from profiler_daemon.causes.more_work import GROWN
-from profiler_daemon.causes.page_faults import MAX_FAULT_US
+from profiler_daemon.causes.op_faults import GROWN, MAX_FAULT_US
 
 _LEAST_RATIO = 2  # Of its usual time, at the pace of the other ops in that step.
 _LEAST_SHARE = 0.1  # Of a usual step.
@@ -18,7 +20,6 @@ _FEWEST_STEPS = 3  # A machine can hold any op up once.
 class SlowerOp(Cause):
     name, title, colour = "slower_op", "A slower op", "#7048e8"
     is_on_cpu = True
-    place_parts = ("on_cpu",)
 
     def claim_steps(self, steps: Steps, inputs: Inputs) -> Hits | None:
         if not (ops := inputs.ops) or inputs.device or not ops.running.size:
@@ -36,7 +37,14 @@ class SlowerOp(Cause):
         is_clear &= excess(steps.part("blocked"), usual) < (extra * is_slower).sum(axis=1)
         amounts = extra * is_slower * is_clear[:, None]
         steps.move(self.name, np.minimum(amounts.sum(axis=1), excess(steps.part("on_cpu"), usual)), "on_cpu")
-        return ops.matrix_hits(amounts)
+        hits = ops.matrix_hits(amounts)
+        if inputs.traced and len(hits.rows) and (places := _sites(inputs.traced, ops, hits)):
+            inputs.places = {**inputs.places, self.name: places}
+        return hits
+
+    def places(self, inputs: Inputs) -> Tally[Site] | None:
+        """Of the slow calls alone, since other causes may have added time on the CPU elsewhere."""
+        return inputs.places.get(self.name)
 
     def describe(self, facts: Facts) -> Words:
         has_shapes = facts.of("input_elements") > 0
@@ -50,6 +58,14 @@ class SlowerOp(Cause):
             ],
             "Check its inputs' values for denormals, which torch.set_flush_denormal(True) prevents.",
         )
+
+
+def _sites(traced: Traced, ops: OpTimes, hits: Hits) -> Tally[Site] | None:
+    if not traced.code.sites:
+        return None
+    rows, names = traced.steps.holding(ops.slices.starts), {ops.names[each] for each in hits.names.tolist()}
+    is_hit = np.isin(rows, hits.rows) & ops.slices.named(traced.trace.names, names.__contains__)
+    return Tally.of(traced.code.sites, rows[is_hit], traced.code.during(ops.slices[is_hit]), ops.own_running[is_hit])
 
 
 CAUSE = SlowerOp()

@@ -12,21 +12,20 @@ from profiler_daemon.analysis.wording import duration, listed
 from profiler_daemon.causes.cases import Case, Comparison, without_slight
 from profiler_daemon.causes.cause import WORTH_SAYING, Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts, sentence
+from profiler_daemon.formats.arrays import Floats
 
 _RUNNING = ("on_cpu", "unmeasured")
 _WAITS = ("blocked", "collective", "device", "device_queued")
 # Of a usual step. A shared machine's speed can halve, so plain time on CPU must grow by more than that.
 _LEAST_WAIT, _LEAST_RUNNING, _LEAST_STEADY_SLEEP = 0.35, 1.5, 0.15
 
+SEE_STACKS = "Look at it in Perfetto, where a trace with stacks shows the Python call."
 _BY_PART = {
     "on_cpu": (
         "The thread was on CPU for longer.",
         "Compare a slow step with a usual one in Perfetto, where a trace with stacks shows the Python calls.",
     ),
-    "blocked": (
-        "The thread slept for longer.",
-        "Look at it in Perfetto, where a trace with stacks shows the Python call.",
-    ),
+    "blocked": ("The thread slept for longer.", SEE_STACKS),
     "collective": (
         "The time went in collectives.",
         "Unless the report has all ranks already, give them together: it then looks for the one that they wait for.",
@@ -68,6 +67,8 @@ class Unexplained(Cause):
     def cases(self, comparison: Comparison) -> Iterator[Case]:
         steps, remainder, usual_us = comparison.steps, comparison.remainder, comparison.usual_us
         remainder = remainder - np.nan_to_num(steps.measure("catch_up_us"))
+        if "device" in steps.parts and not steps.has_kernels:
+            remainder = remainder - _made_up(comparison.excess["device"] * comparison.included, _LEAST_WAIT * usual_us)
         waits, running = (
             np.sum([comparison.excess.get(name, np.zeros(len(steps))) for name in names], axis=0)
             for names in (_WAITS, _RUNNING)
@@ -97,6 +98,13 @@ class Unexplained(Cause):
             evidence.append(sentence("It waited on: {}.", listed(facts.witnesses("blocked_on"))))
             evidence += [sentence("It was woken by {}.", listed(facts.witnesses("woken_by"))), facts.mostly_in()]
         return Words("Unexplained", evidence, advice)
+
+
+def _made_up(extra: Floats, least: float) -> Floats:
+    """Of each step's extra wait for a device, how much earlier steps had skipped by running ahead of it."""
+    balance = np.cumsum(np.append(0, -extra * (np.abs(extra) >= least)))
+    found: Floats = (-np.diff(balance - np.minimum.accumulate(balance))).clip(0)
+    return found
 
 
 CAUSE = Unexplained()

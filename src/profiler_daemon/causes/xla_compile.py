@@ -1,10 +1,14 @@
 """PyTorch/XLA compiled a graph."""
 
+import numpy as np
+
 from profiler_daemon.analysis.moments import Moments
 from profiler_daemon.analysis.step_totals import Totals
-from profiler_daemon.analysis.steps import LOADING
-from profiler_daemon.causes.cause import Cause, Words
+from profiler_daemon.analysis.steps import LOADING, Steps, excess
+from profiler_daemon.causes.cause import Cause, Inputs, Words
 from profiler_daemon.causes.facts import Facts, sentence
+
+_MOST_LOWERING = 0.5  # Of the compilation's time.
 
 
 class XlaCompile(Cause):
@@ -19,6 +23,12 @@ class XlaCompile(Cause):
         sources = ("blocked", LOADING, "device", "on_cpu", "unmeasured")  # The thread usually sleeps meanwhile.
         totals.steps.move(self.name, totals["xla_compile_us"] * totals.running, *sources)
         totals.steps.measures["xla_recompiles"] = totals["xla_recompiles"]
+
+    def claim_steps(self, steps: Steps, inputs: Inputs) -> None:
+        """torch_xla's timer leaves out the lowering of the graph, which the stepping thread does first."""
+        if self.name in steps.parts:
+            lowering = np.minimum(excess(steps.part("on_cpu"), inputs.usual), _MOST_LOWERING * steps.part(self.name))
+            steps.move(self.name, lowering, "on_cpu")
 
     def describe(self, facts: Facts) -> Words:
         count = sentence("Compilations a step: {}.", facts.compared("xla_recompiles", lambda value: f"{value:.2g}"))

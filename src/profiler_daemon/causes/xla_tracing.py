@@ -13,7 +13,7 @@ _WAITS = (xla_compile.CAUSE.name, "device")  # torch_xla times an op's wait for 
 
 class XlaTracing(Cause):
     name, title, colour = "xla_tracing", "XLA tracing", "#e58fc0"
-    steady_share = 0.3
+    steady_share, is_in_healthy_steps = 0.3, True
     op_parts = _WAITS
 
     def claim_totals(self, totals: Totals) -> None:

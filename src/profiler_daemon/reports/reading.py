@@ -12,7 +12,8 @@ from profiler_daemon.readers.files import batches, files_in, read_profiles
 from profiler_daemon.readers.tables import read_ops
 from profiler_daemon.records import Record
 from profiler_daemon.reports.explain import explain
-from profiler_daemon.reports.findings import find_all, find_whole, ranked
+from profiler_daemon.reports.finding_order import ranked
+from profiler_daemon.reports.findings import find_all, find_whole
 from profiler_daemon.reports.group_notes import describe_groups
 from profiler_daemon.reports.model import Report
 from profiler_daemon.reports.table_columns import COLUMNS
