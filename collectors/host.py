@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from profiler_daemon import pods
 from profiler_daemon.collectors.base import Collector, Roots, SampleBatch
 from profiler_daemon.collectors.kernel_files import WHOLE, KernelFiles
-from profiler_daemon.collectors.processes import Process, sees_node
+from profiler_daemon.collectors.processes import Process, read, sees_node
 from profiler_daemon.config.schema import CollectorSettings
 from profiler_daemon.errors import describe
 from profiler_daemon.records import Kind, Series, declare
@@ -79,7 +79,7 @@ class HostCollector(Collector):
         self.files: KernelFiles = KernelFiles(keeps_open=True)
         self._proc = str(roots.proc)
         self._is_disk: dict[bytes, bool] = {}
-        self._has_cpufreq = any(roots.sys.glob("devices/system/cpu/cpufreq/policy*"))
+        self._frequencies = [f"{each}/scaling_cur_freq" for each in roots.sys.glob("devices/system/cpu/cpufreq/policy*")]
         self._frequency_due = 0.0
         # A pod has interfaces of its own. Those of pid 1 are the node's.
         self._interfaces = "1/net/dev" if pods.in_pod() and sees_node(roots.proc) else "net/dev"
@@ -108,20 +108,19 @@ class HostCollector(Collector):
             batch.add(series, int(ticks) / _TICKS)
 
     def _frequency(self, batch: SampleBatch) -> None:
-        # Without cpufreq, psutil would report the nominal figure in /proc/cpuinfo as if it were measured.
-        if not self._has_cpufreq:
+        if not self._frequencies:
             batch.lacks("frequency", "this machine has no cpufreq driver (common in VMs)")
-            return
-        if self.files.is_copy:
-            return
-        import psutil
-
-        start = time.monotonic()
-        if start >= self._frequency_due:  # It reads files of every CPU, so give it a two-thousandth of the time.
-            used = time.thread_time()
-            if (frequency := psutil.cpu_freq()) and frequency.current:
-                batch.add(_FREQUENCY, frequency.current * 1e6)
-            self._frequency_due = start + min(10.0, 2000 * (time.thread_time() - used))
+        elif not self.files.is_copy and (start := time.monotonic()) >= self._frequency_due:
+            used, kilohertz = time.thread_time(), []
+            for path in self._frequencies:
+                try:
+                    kilohertz.append(int(read(path)))
+                except (OSError, ValueError):  # Its CPUs are offline, or the driver does not know.
+                    continue
+            if any(kilohertz):
+                batch.add(_FREQUENCY, 1e3 * sum(kilohertz) / len(kilohertz))
+            # It reads a file for every CPU, so give it a four-thousandth of the time.
+            self._frequency_due = start + min(10.0, 4000 * (time.thread_time() - used))
 
     def _memory(self, batch: SampleBatch) -> None:
         for name, kibibytes in _MEMORY_LINE.findall(self._read("meminfo", 512)):

@@ -52,3 +52,9 @@ def test_pressure_is_the_time_that_some_task_stalled(read, tree):
     text = "some avg10=0.00 avg60=0.00 avg300=0.00 total=2500000\nfull avg10=0.00 avg60=0.00 avg300=0.00 total=9\n"
     values, _ = read(HostCollector, roots=tree({f"proc/pressure/{name}": text for name in ("cpu", "memory", "io")}))
     assert values["host_pressure_seconds io"] == 2.5
+
+
+def test_the_frequency_is_the_mean_of_the_cpus_that_give_one(read, tree):
+    texts = ["2000000\n", "3000000\n", "<unknown>\n"]
+    files = {f"sys/devices/system/cpu/cpufreq/policy{cpu}/scaling_cur_freq": text for cpu, text in enumerate(texts)}
+    assert read(HostCollector, roots=tree(files))[0]["host_cpu_frequency_hertz"] == 2.5e9
