@@ -29,7 +29,6 @@ class BusyFinder:
         self._busy: dict[int, _Busy] = {}
         self._seen: dict[int, _Seen] = {}
         self._chosen: list[Process] = []
-        self._identities = processes.IdentityCheck()
         self._likely: list[int] = []
         self._kernel_threads: set[int] = set()
         self._queue: list[int] = []
@@ -39,7 +38,7 @@ class BusyFinder:
     def busiest(self, count: int) -> list[Process]:
         """One that was chosen gives way only to one that is twice as busy, or equal workers would keep taking turns."""
         loads = {pid: each.load for pid, each in self._busy.items()}
-        known = {each.pid: each for each in self._identities.unchanged(self._chosen)}
+        known = {each.pid: each for each in processes.unchanged(self._chosen)}
         pids = sorted(loads, key=lambda pid: -loads[pid] * (2 if pid in known else 1))[:count]
         found = (known.get(pid) or processes.identify(pid) for pid in sorted(pids, key=lambda pid: -loads[pid]))
         self._chosen = list(filter(None, found))

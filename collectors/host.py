@@ -79,7 +79,9 @@ class HostCollector(Collector):
         self.files: KernelFiles = KernelFiles(keeps_open=True)
         self._proc = str(roots.proc)
         self._is_disk: dict[bytes, bool] = {}
-        self._frequencies = [f"{each}/scaling_cur_freq" for each in roots.sys.glob("devices/system/cpu/cpufreq/policy*")]
+        self._frequencies = [
+            f"{each}/scaling_cur_freq" for each in roots.sys.glob("devices/system/cpu/cpufreq/policy*")
+        ]
         self._frequency_due = 0.0
         # A pod has interfaces of its own. Those of pid 1 are the node's.
         self._interfaces = "1/net/dev" if pods.in_pod() and sees_node(roots.proc) else "net/dev"

@@ -83,29 +83,32 @@ def identify(pid: int) -> Process | None:
         return None
 
 
-class IdentityCheck:
-    """`identify` for one that asks again and again, at a quarter of the cost.
+def unchanged(processes: Iterable[Process]) -> list[Process]:
+    """`identify` for those that are asked about again and again, at a quarter of the cost. From any thread.
 
     A pid that is reused gets another inode in /proc, and a setuid exec gives its files another owner. Only rarer
     changes, such as a move to another pod's cgroup, wait for the whole check.
     """
+    found, now = [], time.monotonic()
+    checked = _checked_in(now // _WHOLE_CHECK_SECONDS)
+    for process in processes:
+        try:
+            status = os.stat(f"/proc/{process.pid}/status")
+        except GONE:
+            continue
+        file = (status.st_ino, status.st_uid)
+        if checked.get(process) == file or identify(process.pid) == process:
+            checked[process] = file
+            found.append(process)
+        else:
+            checked.pop(process, None)
+    return found
 
-    def __init__(self) -> None:
-        self._checked: dict[Process, tuple[tuple[int, int], float]] = {}
 
-    def unchanged(self, processes: Iterable[Process]) -> list[Process]:
-        before, self._checked, now = self._checked, {}, time.monotonic()
-        for process in processes:
-            try:
-                status = os.stat(f"/proc/{process.pid}/status")
-            except GONE:
-                continue
-            file, known = (status.st_ino, status.st_uid), before.get(process)
-            if known and known[0] == file and now < known[1]:
-                self._checked[process] = known
-            elif identify(process.pid) == process:
-                self._checked[process] = (file, now + _WHOLE_CHECK_SECONDS)
-        return list(self._checked)
+@functools.lru_cache(1)
+def _checked_in(period: float) -> dict[Process, tuple[int, int]]:
+    """The inode and owner of each process that has passed the whole check in this period."""
+    return {}
 
 
 def container_of(pid: int) -> Container:

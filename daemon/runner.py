@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from profiler_daemon import clock
 from profiler_daemon.backoff import Backoff
 from profiler_daemon.collectors.base import Collector, SampleBatch, UnavailableError
-from profiler_daemon.collectors.processes import IdentityCheck, Process, identify
+from profiler_daemon.collectors.processes import Process, identify, unchanged
 from profiler_daemon.daemon.file_copier import COPY_INTERVAL, FileCopier
 from profiler_daemon.daemon.loop import Loop
 from profiler_daemon.errors import describe
@@ -143,7 +143,6 @@ class _Worker(threading.Thread):
         super().__init__(name=runner.name, daemon=True)
         self._wakes: queue.SimpleQueue[bool] = queue.SimpleQueue()  # A wait on an Event costs twice as much.
         self.wake()
-        self._identities = IdentityCheck()
         self.busy_since = self._began = 0
         self._checked: Sequence[Process] = ()  # Those of the last reading.
         self._runner, self._make = runner, make
@@ -226,7 +225,7 @@ class _Worker(threading.Thread):
                 self._began = clock.now()
             copied = self._sample(self._collector, batch, processes)
             # Checked after the reading, so that none of it can be of a process that took the pid or changed owner.
-            processes = self._identities.unchanged(each for each in processes if each.pid in batch.rows)
+            processes = unchanged(each for each in processes if each.pid in batch.rows)
             valid = {process.pid for process in processes}
             batch.rows = {about: rows for about, rows in batch.rows.items() if about <= 0 or about in valid}
             # One that has exited since keeps its last rows: its parent learns those totals from `wait` anyway.

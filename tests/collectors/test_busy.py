@@ -20,7 +20,7 @@ def step(monkeypatch):
             patch.setattr(processes, "read", lambda _: b"%f 0" % now[0])
             patch.setattr(processes, "stat_fields", lambda _: [b"S", *[b"0"] * 19])
             patch.setattr(processes, "identify", lambda pid: processes.Process(pid, 0, 0))
-            patch.setattr(processes.IdentityCheck, "unchanged", lambda _, chosen: chosen)
+            patch.setattr(processes, "unchanged", lambda chosen: chosen)
             finder.step()
             return [each.pid for each in finder.busiest(2)]
 
