@@ -9,7 +9,7 @@ import numpy as np
 
 from profiler_daemon.analysis.profile import Coverage, Identity, Life, Owner, Profile, Role, Series, Spans
 from profiler_daemon.errors import ProfilerError
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import Floats, plausible
 from profiler_daemon.formats.stacks import Stacks
 from profiler_daemon.hangs.model import Process, Snapshot, Thread
 from profiler_daemon.jobs import CHILD_THREAD, STEP, STEPPING_THREAD, WATCH_RATE
@@ -31,7 +31,8 @@ def read_journal(answer: Iterable[Record], last: int | None = None) -> list[Prof
             try:
                 rank, chunks = msgspec.convert(record, Rank), []
             except msgspec.ValidationError as error:
-                raise ProfilerError(f"cannot read the journal: {error}. Upgrade profiler-daemon.") from None
+                remedy = "If its daemon is newer, upgrade profiler-daemon. If not, that process's row is damaged."
+                raise ProfilerError(f"cannot read the journal: {error}. {remedy}") from None
             ranks[rank.key] = rank, chunks
         elif record["type"] == "chunk":
             chunks.append(record["data"])
@@ -52,7 +53,7 @@ def _profile(rank: Rank, stretch: Stretch, since: int, notes: list[str]) -> Prof
     starts, ends, durs = starts / MICROSECOND, ends / MICROSECOND, durs / MICROSECOND / counts
     width = max((len(row.sums) for row in rows), default=0)
     sums = np.array([row.sums + [math.nan] * (width - len(row.sums)) for row in rows]).reshape(len(rows), width)
-    columns = {STEP.unit: firsts} | dict(zip(COLUMNS, sums.T / counts, strict=False))
+    columns = {STEP.unit: firsts} | dict(zip(COLUMNS, plausible(sums.T / counts), strict=False))
     profile.spans = [Spans(STEP.name, STEP.title, rank.pid, starts, starts + durs, columns)]
 
     cells = _cells(rows)
@@ -123,9 +124,10 @@ def _add_series(profile: Profile, rank: Rank, tracks: list[Track], since: int) -
     memory = [np.zeros((0, 3))]
     for track in tracks:
         labels, (unix, order) = dict(track.labels), np.unique(np.array(track.times, np.int64), return_index=True)
-        if not (is_wanted := unix >= since).any():
+        values = plausible(np.array(track.values, float)[order])
+        if not (is_wanted := (unix >= since) & ~np.isnan(values)).any():
             continue
-        times, values = (unix[is_wanted] - rank.started) / MICROSECOND, np.array(track.values)[order][is_wanted]
+        times, values = (unix[is_wanted] - rank.started) / MICROSECOND, values[is_wanted]
         if kind := labels.pop("accelerator", None):
             name = f"{kind.upper()} {labels.pop('device', '')}"
             owner = owners.setdefault(name, Owner(Role.DEVICE, name, is_own=True))

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
+from profiler_daemon.formats.chrome.args import decoded
 
 _VERSIONS = ("cuda_runtime_version", "cuda_driver_version", "hip_runtime_version", "hip_driver_version")
 OPTIONS = ("record_shapes", "with_stack", "profile_memory")
@@ -22,9 +22,7 @@ def settings(top: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _decoded(top: Mapping[str, Any], key: str) -> Any:
-    with contextlib.suppress(KeyError, ValueError, RecursionError):
-        return msgspec.json.decode(top[key])
-    return None
+    return decoded(top.get(key, b"null"))
 
 
 def inputs(dims: object, types: object) -> str:

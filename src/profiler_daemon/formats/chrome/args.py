@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 import msgspec
 import numpy as np
 
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import LARGEST_MEASURE, Floats, plausible
 from profiler_daemon.formats.chrome.reader import Event, raw_map
 
 _raw_maps = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
@@ -27,7 +27,7 @@ def args_of(event: Event) -> dict[str, Any]:
 
 
 def is_number(value: Any) -> TypeGuard[float]:
-    return type(value) in (int, float) and abs(value) < 1e30
+    return type(value) in (int, float) and abs(value) < LARGEST_MEASURE
 
 
 def numbers_of(arguments: list[dict[str, Any]], key: str) -> Floats:
@@ -53,7 +53,7 @@ class Arguments:
             )
         except msgspec.DecodeError:
             return self.measured(key, lambda value: value if is_number(value) else math.nan)
-        return np.where(np.abs(found) < 1e30, found, np.nan)
+        return plausible(found)
 
     def value(self, index: int, *keys: str) -> Any:
         """One event's, under the first of those keys that it has."""

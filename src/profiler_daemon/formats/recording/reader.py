@@ -10,10 +10,10 @@ import numpy as np
 
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
-from profiler_daemon.formats.arrays import Floats, Ints
+from profiler_daemon.formats.arrays import Floats, Ints, plausible
 from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.recording.model import Gap, Points, Recording, Segment, Series, Spans, Thread
-from profiler_daemon.formats.recording.sample_columns import DamageError, Sorter, column_of, measures_of
+from profiler_daemon.formats.recording.sample_columns import DamageError, Sorter, column_of
 from profiler_daemon.formats.source import Source
 
 _MOST_DETAILS = 64
@@ -177,7 +177,8 @@ def _times(columns: list[tuple[bytes, int]], origin: int) -> Floats:
 
 
 def _measures(columns: list[tuple[bytes | float | None, int]]) -> Floats:
-    return np.concatenate([measures_of(math.nan if column is None else column, rows) for column, rows in columns])
+    parts = [column_of(math.nan if column is None else column, "<f8", rows) for column, rows in columns]
+    return plausible(np.concatenate(parts))
 
 
 def _join(first: Points, second: Points) -> Points:

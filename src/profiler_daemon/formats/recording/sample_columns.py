@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from profiler_daemon.formats.arrays import Floats
+from profiler_daemon.formats.arrays import LARGEST_MEASURE, Floats
 from profiler_daemon.formats.recording import wire
 from profiler_daemon.formats.recording.model import Points
 
 _FORMATS = {"d": "<f8", "q": "<i8", "B": "u1"}
-_LARGEST = 1e30  # No counter comes near it, and sums of such values cannot overflow.
 _MOST_WAITING = 1 << 18  # Rows. Sorting takes several times their memory, so it is done as they come.
 
 _Part = tuple[npt.NDArray[np.int64], Floats]
@@ -27,12 +26,6 @@ def column_of(column: bytes | float, dtype: str, rows: int) -> npt.NDArray[Any]:
         return np.full(rows, column, float if isinstance(column, float) else dtype)
     _check_length(column, dtype, rows)
     return np.frombuffer(column, dtype)
-
-
-def measures_of(column: bytes | float, rows: int) -> Floats:
-    """NaN stands for a value that no measurement can have."""
-    values = column_of(column, "<f8", rows)
-    return np.where(np.abs(values) <= _LARGEST, values, np.nan)
 
 
 def _check_length(column: bytes, dtype: str, rows: int) -> None:
@@ -86,8 +79,8 @@ class Sorter:
         if not len(order):
             return
         groups, values = groups[order], values[order].astype(float, copy=False)
-        if np.abs(values).max() > _LARGEST:
-            raise DamageError(f"a sample is larger than {_LARGEST:g}")
+        if np.abs(values).max() > LARGEST_MEASURE:
+            raise DamageError(f"a sample is larger than {LARGEST_MEASURE:g}")
         edges = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist(), len(groups)]
         for first, last in itertools.pairwise(edges):
             part = times[order[first:last]], _compact(values[first:last].copy())
