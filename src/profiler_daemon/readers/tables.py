@@ -15,14 +15,13 @@ from profiler_daemon.analysis.steps import Steps
 from profiler_daemon.errors import ProfilerError
 from profiler_daemon.files import StrPath
 from profiler_daemon.formats import parquet
-from profiler_daemon.formats.arrays import Floats, Ints
+from profiler_daemon.formats.arrays import LARGEST_MEASURE, Floats, Ints
 from profiler_daemon.pods import Pod
 from profiler_daemon.readers import table_rows
 
 VERSION = 1
 STEPS_ENDING, OPS_ENDING, SERIES_ENDING = ".steps.parquet", ".ops.parquet", ".series.parquet"
 _FILES_AT_ONCE = 64
-_LARGEST = 1e30  # A number beyond it is damage.
 _ROUNDING_US = 0.001
 
 
@@ -85,8 +84,8 @@ def _about(path: StrPath, text: bytes | None) -> About:
 
 def _floats(column: Any) -> Floats:
     found: Floats = np.ma.filled(column.astype(float, copy=False), np.nan)
-    is_plain = found.min(initial=0) > -_LARGEST and found.max(initial=0) < _LARGEST
-    return found if is_plain else np.where(np.abs(found) < _LARGEST, found, np.nan)
+    is_plain = found.min(initial=0) > -LARGEST_MEASURE and found.max(initial=0) < LARGEST_MEASURE
+    return found if is_plain else np.where(np.abs(found) < LARGEST_MEASURE, found, np.nan)
 
 
 def _ints(table: dict[str, Any], name: str, default: int) -> Ints:
