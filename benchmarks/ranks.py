@@ -52,7 +52,8 @@ def report(folder, ranks):
 def run():
     with tempfile.TemporaryDirectory() as folder:
         simulate(Path(folder))
-        (small, _), (large, memory) = report(folder, RANKS // 10), report(folder, RANKS)
-    yield Row(f"Report on {RANKS:,} ranks of {STEPS:,} steps: CPU time", [large], 10, " s")
-    yield Row("  Peak memory", [memory], 1000, " MB")
-    yield Row("  Over the time for a tenth of the ranks", [large / small], 11)
+        small, _ = report(folder, RANKS // 10)
+        times, peaks = zip(*(report(folder, RANKS) for _ in range(3)), strict=True)
+    yield Row(f"Report on {RANKS:,} ranks of {STEPS:,} steps: CPU time", times, 10, " s")
+    yield Row("  Peak memory", peaks, 1000, " MB")
+    yield Row("  Over the time for a tenth of the ranks", [each / small for each in times], 11)

@@ -1,6 +1,8 @@
 """The command line. Each command is a module with `add_arguments(parser)` and `run(arguments)`."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -57,8 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     named = [
         word for before, word in zip(["", *words], words, strict=False) if word in COMMANDS and before != "--socket"
     ]
-    if argv is None and named and named[0] in _WITH_NUMPY:  # It would start a thread that spins for each CPU.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if argv is None and named and named[0] in _WITH_NUMPY:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # It would start a thread that spins for each CPU.
+        gc.set_threshold(100_000)  # Collections among imports, and at exit, are a tenth of a small report's time.
+        atexit.register(gc.freeze)
     arguments = build_parser(named[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
