@@ -20,6 +20,7 @@ NAMES = [
     "crowd",
     "stacks",
     "rest",
+    "large_host",
     "scrape",
     "trigger",
     "pause",
