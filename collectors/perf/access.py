@@ -112,7 +112,9 @@ def explain_ban(error: OSError, paranoid: int | None, held: set[str], seccomp: b
 def why_not_host_wide(sys: Path) -> str | None:
     error = attempt(DUMMY, -1, min(online_cpus(sys)))
     if error and error.errno in _DENIED:
-        return "counting the whole host needs CAP_PERFMON, or kernel.perf_event_paranoid at 0. Start the service."
+        return (
+            "counting the whole host needs CAP_PERFMON, or kernel.perf_event_paranoid at 0. The systemd service has it."
+        )
     return explain(error) if error else None
 
 

@@ -58,6 +58,9 @@ def test_a_merge_that_dies_leaves_torchs_own_trace(tmp_path, monkeypatch):
     with pytest.warns(ProfilerWarning, match="without counters: the merge's process ended with status -9"):
         prof.export_chrome_trace(tmp_path / "trace.json")
     assert Trace(tmp_path / "trace.json").values("planted", "page-faults") == [None]
+    monkeypatch.undo()
+    assert "page-faults" in prof.counter_table()  # The recording is still there.
+    assert "take it with" not in str(prof.report())
 
 
 def test_it_outlives_a_signal_for_the_job_and_hands_back_an_error():

@@ -39,7 +39,7 @@ class DataLoaderWait(WorkerCause):
             ],
             "Set num_workers, so that it waits beside the training."
             if facts.of("batches_without_workers") > 0
-            else "Look at the storage or service that it reads. More workers or a larger prefetch_factor hide latency.",
+            else "Look at the storage or service that it reads. A larger num_workers hides latency.",
         )
 
 

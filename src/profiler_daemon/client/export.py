@@ -34,6 +34,7 @@ class Cycle:
         self._raw: Path | None = None
         self._table: OpTable | None = None
         self._exported: str | None = None
+        self._is_merged = False  # Otherwise what was exported is PyTorch's own trace.
         self._discard: Callable[[], object] = lambda: None
 
     def export(self, path: str, export_raw: Export) -> str:
@@ -65,7 +66,7 @@ class Cycle:
             # A recording that never began was warned of when it failed to.
             said = self.recording.failed and self.recording.trouble
             return "" if said else f"{path} is PyTorch's own trace, without counters: {describe(error)}"
-        self._table = merged.table
+        self._table, self._is_merged = merged.table, True
         self._drop_raw()
         return " ".join(merged.warnings)
 
@@ -73,7 +74,7 @@ class Cycle:
         from profiler_daemon.merged.trace import tabulate
 
         if self._table is None:
-            raw = self._raw_trace(None, export_raw)
+            raw = self._exported_file("counter_table") or self._raw_trace(None, export_raw)
             self._table = self._apply(functools.partial(tabulate, raw), raw)
         return self._table
 
@@ -83,13 +84,9 @@ class Cycle:
         from profiler_daemon.reports.reading import make_report
         from profiler_daemon.reports.results import Report
 
-        if exported := self._exported:
-            if not os.path.isfile(exported):
-                raise ProfilerError(
-                    f"the trace went to {exported}, which is no file now. Call report before exporting."
-                )
-            return Report(interruptible(lambda: make_report([exported], step)))
-        raw = self._raw_trace(None, export_raw)
+        raw = self._exported_file("report") or self._raw_trace(None, export_raw)
+        if self._is_merged:
+            return Report(interruptible(lambda: make_report([raw], step)))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "profile")
             if self.recording.failed or self.recording.is_foreign:
@@ -103,6 +100,13 @@ class Cycle:
         for run in found.runs:
             run.file = path.name
         return Report(found)
+
+    def _exported_file(self, method: str) -> Path | None:
+        if self._exported and not os.path.isfile(self._exported):
+            raise ProfilerError(
+                f"the trace went to {self._exported}, which is no file now. Call {method} before exporting."
+            )
+        return Path(self._exported) if self._exported else None
 
     def _apply(self, work: Callable[..., T], raw: Path, may_leave: bool = True) -> T:
         """`work(recording)`. It runs in another process, unless starting one would cost the job more than it saves."""
