@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -35,10 +36,13 @@ _UPSERT = """
 INSERT INTO ranks VALUES (?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE SET about = excluded.about,
     steps = max(steps, excluded.steps), last = max(last, excluded.last), ended = coalesce(excluded.ended, ended)
 """
+_DATA = "CAST(coalesce(data, '') AS BLOB)"  # In a damaged row, a value can be of any type.
 # A process's last steps stay whole. Older ones are thinned this much at a time.
 WHOLE_TIME, _WHOLE_STEPS, _THINNED_TIME, _THINNED_STEPS = 10 * MINUTE, 20_000, 10 * MINUTE, 10_000
 _MOST_OF_A_LEVEL, _JOINED = 100, 6  # Beyond so many chunks, the oldest few become one of the next level.
 _MOST_READ = 256 * MIB
+# sqlite3 raises the same class for these as for a full disk.
+_DAMAGE = re.compile(r"no such (table|column)|columns but|Could not decode|unsupported file format")
 
 Entry = tuple[Rank, bytes | None, int]  # With what is new of it, as a packed chunk, and how many steps that holds.
 
@@ -61,9 +65,9 @@ class Store:
                 database.execute("BEGIN")
                 yield database
                 database.execute("COMMIT")
-        except sqlite3.OperationalError as error:
-            raise ProfilerError(f"cannot use {self.path}: {error}. Make room there, or change state_dir.") from None
-        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+        except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            if isinstance(error, sqlite3.OperationalError) and not _DAMAGE.search(str(error)):
+                raise ProfilerError(f"cannot use {self.path}: {error}. Make room there, or change state_dir.") from None
             aside = self.path.replace(self.path.with_suffix(".damaged"))
             raise ProfilerError(f"{self.path} is damaged ({error}). It is now {aside}, and a new one begins.") from None
 
@@ -90,7 +94,7 @@ class Store:
         found, size = list[list[bytes]](), 0
         with self._open() as database:
             for key in keys:
-                query = "SELECT data FROM chunks WHERE rank = ? AND end >= ? ORDER BY end, level DESC"
+                query = f"SELECT {_DATA} FROM chunks WHERE rank = ? AND end >= ? ORDER BY end, level DESC"
                 found.append([data for (data,) in database.execute(query, (key, since))])
                 if (size := size + sum(map(len, found[-1]))) > _MOST_READ:
                     raise ProfilerError("that is too much of the journal at once. Ask for less, with --last.")
@@ -100,6 +104,8 @@ class Store:
 def _ranks(database: sqlite3.Connection) -> list[Rank]:
     found = []
     for about, steps, last, ended in database.execute("SELECT about, steps, last, ended FROM ranks"):
+        if not (isinstance(about, bytes) and isinstance(ended, bytes | None) and type(steps) is type(last) is int):
+            raise sqlite3.DatabaseError("a process's row has a value of the wrong type")
         rank = msgspec.msgpack.decode(about, type=Rank)
         rank.steps, rank.last, rank.ended = steps, last, ended and msgspec.msgpack.decode(ended, type=Ended)
         found.append(rank)
@@ -136,7 +142,8 @@ def join_old(database: sqlite3.Connection, key: str) -> None:
 
 def _join(database: sqlite3.Connection, key: str, old: list[tuple[int, int, int]], level: int) -> None:
     ids, end = [chunk[:1] for chunk in old], old[-1][1]
-    stretch = Stretch(database.execute("SELECT data FROM chunks WHERE rowid = ?", each).fetchone()[0] for each in ids)
+    query = f"SELECT {_DATA} FROM chunks WHERE rowid = ?"
+    stretch = Stretch(database.execute(query, each).fetchone()[0] for each in ids)
     database.executemany("DELETE FROM chunks WHERE rowid = ?", ids)
     insert = "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)"
     if rest := unfinished_step(stretch):
