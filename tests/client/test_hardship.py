@@ -4,7 +4,6 @@ import os
 import resource
 import signal
 import sys
-import time
 import warnings
 
 import pytest
@@ -55,7 +54,7 @@ def test_the_daemon_ends_mid_profile(daemon, profiled, number):
             daemon.stop(number)
         plant("meanwhile")  # A private daemon may or may not be ready for it.
         daemon.start()
-        time.sleep(1.5)
+        await_delivery()
         plant("after")
 
     with pytest.warns(ProfilerWarning, match="Samples were lost") as caught:
@@ -85,7 +84,7 @@ def test_the_daemon_is_stuck(daemon, profiled):
     assert trace.summary["lost"] == {"daemon": 1}
 
     with pytest.warns(ProfilerWarning, match="Using a private daemon|slow to start"):
-        assert is_counted(profiled(lambda: (time.sleep(1), plant("still stuck"))), "still stuck")
+        assert is_counted(profiled(lambda: (await_delivery(), plant("still stuck"))), "still stuck")
     daemon.process.send_signal(signal.SIGCONT)
 
     def reconnects():
@@ -100,7 +99,7 @@ def test_the_daemon_is_stuck(daemon, profiled):
 def test_a_stale_socket_file(daemon, profiled):
     daemon.stop(signal.SIGKILL)
     assert os.path.exists(daemon.socket)
-    assert is_counted(profiled(lambda: (time.sleep(0.5), plant("planted"))), "planted")
+    assert is_counted(profiled(lambda: (await_delivery(), plant("planted"))), "planted")
 
 
 @pytest.mark.parametrize("left", [0, 1, 2, 3])

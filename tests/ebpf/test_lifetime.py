@@ -3,14 +3,23 @@
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
 from profiler_daemon.collectors.ebpf import cache
-from support import unprivileged, wait_for
+from support import COMMAND, unprivileged, wait_for
 from support.daemons import Client, of_type, rows
 from support.ebpf import ON, needs_ebpf, probes, until_watched
 from support.processes import has_ended
+
+# On a busy machine, learning that it must compile can take longer than the daemon waits for that.
+PATIENT = """\
+from profiler_daemon import cli
+from profiler_daemon.daemon import ebpf_service
+ebpf_service._LOAD_WAIT = ebpf_service._COMPILE_WAIT = 6 * 10**9
+cli.main()
+"""
 
 
 def with_ebpf(test):
@@ -56,7 +65,7 @@ def test_it_runs_only_for_a_per_op_subscriber(start_daemon):
 
 @with_ebpf
 def test_a_slow_compilation_holds_a_job_at_normal_priority_then_lets_it_go_and_gives_way(start_daemon):
-    daemon = start_daemon(ON)
+    daemon = start_daemon(ON, wrap=lambda command: [sys.executable, "-c", PATIENT, *command[len(COMMAND) :]])
     with Client(daemon.socket) as client:
         client.send(type="subscribe", follow=True)
         (compiler,) = wait_for(lambda: probes(daemon, "compiler"))
