@@ -44,7 +44,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks $(BENCH)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m benchmarks $(BENCH)
 
 # Others' tools that some tests check us against. They are large, and cannot share an environment with ours.
 peers: .venv-xla/.done .venv-xprof/.done .venv-aiu/.done .venv-torch2.5.1/.done .venv-torch2.3.1/.done \

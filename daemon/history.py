@@ -4,6 +4,7 @@ The host and each user have a share of the memory. Room that one leaves unused i
 first: the host is sure of half, and the users divide what it leaves equally.
 """
 
+import contextlib
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -120,9 +121,10 @@ class History:
     def _sight(self, process: Process, time: int, task: Task | None = None) -> _Sighting | None:
         sighting = self._sightings.get(process)
         if sighting is None:
-            current = processes.read_task(process.pid, process.pid)
-            if current and processes.identify(process.pid) == process:
-                task = current
+            with contextlib.suppress(OSError):  # No descriptor is left, so its history begins with a later reading.
+                current = processes.read_task(process.pid, process.pid)
+                if current and processes.identify(process.pid) == process:
+                    task = current
             if task is None:
                 return None
             sighting = self._sightings[process] = _Sighting(process, task, time, time)

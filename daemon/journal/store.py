@@ -107,7 +107,7 @@ def _ranks(database: sqlite3.Connection) -> list[Rank]:
         if not (isinstance(about, bytes) and isinstance(ended, bytes | None) and type(steps) is type(last) is int):
             raise sqlite3.DatabaseError("a process's row has a value of the wrong type")
         rank = msgspec.msgpack.decode(about, type=Rank)
-        rank.steps, rank.last, rank.ended = steps, last, ended and msgspec.msgpack.decode(ended, type=Ended)
+        rank.steps, rank.last, rank.ended = steps, last, msgspec.msgpack.decode(ended, type=Ended) if ended else None
         found.append(rank)
     return found
 

@@ -1,3 +1,5 @@
+import errno
+import os
 import sys
 import time
 from functools import partial
@@ -9,6 +11,7 @@ import pytest
 
 from profiler_daemon import clock
 from profiler_daemon.collectors.base import SampleBatch
+from profiler_daemon.collectors.processes import Process, Task
 from profiler_daemon.daemon.collector_scheduler import Delivery
 from profiler_daemon.daemon.history import History
 from profiler_daemon.daemon.runner import Reading
@@ -178,3 +181,11 @@ def test_a_replay_starts_at_a_clock_pair_and_not_at_a_gap():
     with mock.patch.object(history, "tick"):  # A stall after its closing pair would make that the first.
         replayed = list(history.replay(SimpleNamespace(is_operator=False), 1, None))
     assert [msgpack.unpackb(each.data)["type"] for each in replayed] == ["note", "clock", "gap", "end"]
+
+
+def test_with_no_descriptor_left_a_jobs_steps_are_still_kept():
+    history, now = History(), clock.now()
+    steps = packet(gap_record("steps", now, now, "they were lost"))
+    with mock.patch("os.open", side_effect=OSError(errno.EMFILE, "Too many open files")):
+        history.receive_spans(Process(os.getpid(), 0, 0), steps, Task("train", "R", 1, (7,), (7,)))
+    assert [each.task.name for each in history._sightings.values()] == ["train"]

@@ -117,6 +117,7 @@ def test_a_real_capture_holds_the_steps_on_both_sides_of_it(tmp_path):
 
 @needs_perf
 @pytest.mark.system
+@pytest.mark.alone
 def test_the_demo_names_what_it_planted(tmp_path):
     run([sys.executable, ROOT / "examples/demo.py", tmp_path / "demo.json"])
     findings = make_report([tmp_path / "demo.json"]).findings

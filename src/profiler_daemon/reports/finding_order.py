@@ -6,6 +6,7 @@ from profiler_daemon.analysis.run import Finding
 from profiler_daemon.causes import CAUSES
 
 _WAITS_FOR_RANKS = [name for name, cause in CAUSES.items() if cause.is_waiting_for_ranks]
+_COSTLY_SHARE = 0.15  # Of its run. A finding that cost this much is never just a note.
 
 
 def ranked(findings: list[Finding]) -> tuple[list[Finding], list[Finding]]:
@@ -21,7 +22,16 @@ def ranked(findings: list[Finding]) -> tuple[list[Finding], list[Finding]]:
     costliest = max(findings, key=lambda each: (each not in spare, each.total_us))
     brief = [each for each in findings if each.extra_us > costliest.extra_us and 2 * each.total_us < costliest.total_us]
     left_out = set(brief)
-    return [each for one in findings if one not in left_out for each in (one, causes.get(one)) if each], brief
+    findings = [each for each in findings if each not in left_out]
+    after = findings.index(costliest) + 1
+    findings[after:after] = filter(_is_costly, brief)
+    notes = [each for each in brief if not _is_costly(each)]
+    return [each for one in findings for each in (one, causes.get(one)) if each], notes
+
+
+def _is_costly(finding: Finding) -> bool:
+    steps = finding.run.steps
+    return bool(finding.total_us >= _COSTLY_SHARE * (steps.durs * steps.weights).sum())
 
 
 def _had_time_to_spare(finding: Finding) -> bool:
